@@ -1,0 +1,3 @@
+from shiftkit.cli import main
+
+main()

@@ -1,0 +1,117 @@
+"""The verbs. Those that need torch import it when they are called."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, TypedDict, Unpack
+
+from shiftkit.data.survey import survey
+from shiftkit.discovery.catalog import Plugin, installed
+from shiftkit.errors import ShiftkitError
+from shiftkit.recipe.plan import SHORTHANDS, Assignments, Plan, make_plan
+from shiftkit.runs.folder import RunFolder
+
+if TYPE_CHECKING:
+    from shiftkit.data.listing import Images
+    from shiftkit.evaluation.predictions import Predictions
+    from shiftkit.evaluation.scores import Scores
+    from shiftkit.runs.stored import Run
+
+PathLike = str | os.PathLike[str]
+
+
+class Changes(TypedDict, total=False):
+    """What `run` and `check` can change in a recipe. `set` is applied last."""
+
+    source: PathLike | Sequence[PathLike] | None
+    target: PathLike | Sequence[PathLike] | None
+    test: PathLike | Sequence[PathLike] | None
+    backbone: str | None
+    image_size: int | tuple[int, int] | None
+    device: str | None
+    seed: int | None
+    set: Assignments
+
+
+def _plan(recipe: PathLike, changes: Changes) -> Plan:
+    if unknown := changes.keys() - Changes.__annotations__.keys():
+        raise TypeError(f"unexpected keyword argument '{min(unknown)}'")
+    shorthands = {name: changes.get(name) for name in SHORTHANDS}
+    return make_plan(
+        recipe, installed(), shorthands, changes.get("backbone"), changes.get("set") or ()
+    )
+
+
+def check(recipe: PathLike, **changes: Unpack[Changes]) -> Plan:
+    """Validates a recipe, and the folders and lists that it names, without opening an image."""
+    plan = _plan(recipe, changes)
+    data = plan.recipe.data
+    if data.source and all(isinstance(d, str) for d in data.source + data.target + data.test):
+        survey(plan.recipe)
+    return plan
+
+
+def run(
+    recipe: PathLike,
+    *,
+    out: PathLike | None = None,
+    overwrite: bool = False,
+    progress: bool = True,
+    **changes: Unpack[Changes],
+) -> Run:
+    """Runs a recipe, given by name or path, into `out` (by default a new folder under runs/)."""
+    plan = _plan(recipe, changes)
+    if missing := plan.missing_data():
+        raise ShiftkitError(f"recipe '{plan.name}' needs images. Add {' and '.join(missing)}.")
+    folder = RunFolder.unused(plan.name) if out is None else RunFolder(Path(out))
+    folder.check_free(overwrite)
+    found = survey(plan.recipe)
+
+    from shiftkit.engine.runner import execute
+    from shiftkit.progress import Progress
+
+    return execute(plan, found, folder, overwrite, installed(), Progress(progress))
+
+
+def load(model: PathLike, *, device: str = "auto") -> Run:
+    """Opens a finished run folder."""
+    folder = RunFolder(Path(model))
+    manifest = folder.read_manifest()
+
+    from shiftkit.runs.stored import restore
+
+    return restore(folder, manifest, installed(), device)
+
+
+def predict(
+    model: PathLike,
+    images: Images,
+    *,
+    out: PathLike | None = None,
+    overwrite: bool = False,
+    device: str = "auto",
+    progress: bool = True,
+) -> Predictions:
+    """Labels images with a run's model, and writes them to the CSV file `out` if it is given."""
+    return load(model, device=device).predict(
+        images, out=out, overwrite=overwrite, progress=progress
+    )
+
+
+def evaluate(
+    model: PathLike, images: Images, *, device: str = "auto", progress: bool = True
+) -> Scores:
+    """Scores a run's model on labelled images."""
+    return load(model, device=device).evaluate(images, progress=progress)
+
+
+def recipes() -> dict[str, Path]:
+    """The file of each installed recipe, by name."""
+    return {name: path for plugin in plugins() for name, path in plugin.recipes.items()}
+
+
+def plugins() -> list[Plugin]:
+    """The installed plugins, those that failed to load included."""
+    return list(installed().plugins)

@@ -1,0 +1,130 @@
+"""The commands that run, check and use recipes."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+import shiftkit
+from shiftkit.cli import tables
+
+RecipeName = Annotated[
+    str, Argument(metavar="RECIPE", help="A name from `shiftkit recipes`, or a TOML file.")
+]
+Source = Annotated[
+    list[str] | None,
+    Option(metavar="PATH", help="Labelled images: class folders or a list. Can be repeated."),
+]
+Target = Annotated[
+    list[str] | None,
+    Option(metavar="PATH", help="Images to adapt to; labels only score. Can be repeated."),
+]
+Test = Annotated[
+    list[str] | None,
+    Option(metavar="PATH", help="Labelled images for scoring only. Can be repeated."),
+]
+Backbone = Annotated[
+    str | None, Option(metavar="NAME", help="A pretrained model's name, or a backbone part.")
+]
+ImageSize = Annotated[int | None, Option(metavar="N", help="The side of the backbone's input.")]
+Device = Annotated[str | None, Option(metavar="NAME", help="auto, cpu, cuda or cuda:N.")]
+Seed = Annotated[int | None, Option(metavar="N", help="Fixes every random choice.")]
+Assignments = Annotated[
+    list[str] | None,
+    Option("--set", metavar="KEY=VALUE", help="Changes a key of the recipe. Can be repeated."),
+]
+Model = Annotated[Path, Argument(metavar="MODEL", help="A run folder.")]
+Images = Annotated[Path, Argument(metavar="IMAGES", help="A folder, a list or one image.")]
+AsJson = Annotated[bool, Option("--json", help="Print JSON instead of a table.")]
+
+
+def run(
+    recipe: RecipeName,
+    source: Source = None,
+    target: Target = None,
+    test: Test = None,
+    out: Annotated[
+        Path | None, Option(metavar="DIR", help="The run folder. By default, a new one in runs/.")
+    ] = None,
+    backbone: Backbone = None,
+    image_size: ImageSize = None,
+    device: Device = None,
+    seed: Seed = None,
+    assignments: Assignments = None,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace the run in --out.")] = False,
+) -> None:
+    """Run a recipe, and save its model and scores."""
+    finished = shiftkit.run(
+        recipe,
+        source=source or None,
+        target=target or None,
+        test=test or None,
+        out=out,
+        backbone=backbone,
+        image_size=image_size,
+        device=device,
+        seed=seed,
+        set=assignments or (),
+        overwrite=overwrite,
+    )
+    tables.show_outcome(finished.metrics)
+    print(f"Saved in {finished.folder}")
+
+
+def check(
+    recipe: RecipeName,
+    source: Source = None,
+    target: Target = None,
+    test: Test = None,
+    backbone: Backbone = None,
+    image_size: ImageSize = None,
+    device: Device = None,
+    seed: Seed = None,
+    assignments: Assignments = None,
+) -> None:
+    """Check a recipe, and show what it would run."""
+    plan = shiftkit.check(
+        recipe,
+        source=source or None,
+        target=target or None,
+        test=test or None,
+        backbone=backbone,
+        image_size=image_size,
+        device=device,
+        seed=seed,
+        set=assignments or (),
+    )
+    tables.show_plan(plan)
+
+
+def predict(
+    model: Model,
+    images: Images,
+    out: Annotated[Path, Option(metavar="FILE.csv", help="Gets path, label and confidence.")],
+    device: Device = None,
+    overwrite: Annotated[
+        bool, Option("--overwrite", help="Replace --out even if it holds something else.")
+    ] = False,
+) -> None:
+    """Label images with a run's model."""
+    predictions = shiftkit.predict(
+        model, images, out=out, overwrite=overwrite, device=device or "auto"
+    )
+    labelled = len(predictions) - len(predictions.unreadable)
+    typer.echo(f"Labelled {labelled} of {len(predictions)} images in {out}", err=True)
+    for path, reason in predictions.unreadable.items():
+        typer.echo(f"Error: {path}: {reason}", err=True)
+    if predictions.unreadable:
+        raise typer.Exit(1)
+
+
+def evaluate(model: Model, images: Images, device: Device = None, as_json: AsJson = False) -> None:
+    """Score a run's model on labelled images."""
+    scores = asdict(shiftkit.evaluate(model, images, device=device or "auto"))
+    if as_json:
+        print(json.dumps(scores, indent=2))
+    else:
+        tables.show_scores(scores)

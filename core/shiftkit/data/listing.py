@@ -1,0 +1,92 @@
+"""What images a folder, list or data set holds, before any is opened."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from shiftkit.data.classes import class_key, class_numbers
+from shiftkit.data.folders import is_image_name, read_folder
+from shiftkit.data.lists import read_list
+from shiftkit.errors import ShiftkitError, some_of
+from shiftkit.recipe.spec import DatasetSpec
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+    # A folder, a list file or one image file; or several files or images.
+    Images = str | os.PathLike[str] | Image | Iterable[str | os.PathLike[str] | Image]
+
+NO_LABEL = -1
+
+
+@dataclass(frozen=True)
+class Listing:
+    origin: str
+    images: Sequence[str | Image]
+    labels: Sequence[str | None]
+
+    def __len__(self) -> int:
+        return len(self.images)
+
+    def subset(self, positions: Sequence[int]) -> Listing:
+        images, labels = self.images, self.labels
+        return Listing(self.origin, [images[i] for i in positions], [labels[i] for i in positions])
+
+    def names(self) -> list[str]:
+        """Each image's path, or its position if it has none."""
+        return [
+            image if isinstance(image, str) else f"#{position}"
+            for position, image in enumerate(self.images)
+        ]
+
+    def label_numbers(self, classes: Sequence[str], reject_label: str | None = None) -> list[int]:
+        """Each image's place in `classes`, or NO_LABEL.
+
+        With a `reject_label`, other classes take the place after the last, unless no label at
+        all is a class: then they are not labels, but folders by date or the like.
+        """
+        numbers = class_numbers(classes)
+        keys = {label: class_key(label) for label in set(self.labels) if label}
+        are_labels = not numbers.keys().isdisjoint(keys.values())
+        other = len(classes) if reject_label and are_labels else NO_LABEL
+        return [numbers.get(keys[label], other) if label else NO_LABEL for label in self.labels]
+
+    def require_scorable(self, classes: Sequence[str]) -> None:
+        if all(number == NO_LABEL for number in self.label_numbers(classes)):
+            found = sorted({label for label in self.labels if label})
+            has = f"its labels ({some_of(found)}) match" if found else "no folder or label matches"
+            raise ShiftkitError(
+                f"{self.origin} cannot be scored: {has} none of the classes ({some_of(classes)}). "
+                "Name its class folders or labels after them."
+            )
+
+
+def list_images(images: Images | DatasetSpec, classes: Sequence[str] | None = None) -> Listing:
+    """Lists images. Without `classes`, a folder's own subfolders define them."""
+    entries: Sequence[tuple[str | Image, str | None]]
+    if isinstance(images, DatasetSpec):
+        origin, entries = images.use, list(images.load_class()(images).labelled_images())
+    elif isinstance(images, str | os.PathLike):
+        origin = str(Path(images).expanduser())
+        entries = _read_path(origin, classes)
+    else:
+        origin = "the sequence"
+        entries = [
+            (os.fspath(image) if isinstance(image, os.PathLike) else image, None)
+            for image in (images if isinstance(images, Iterable) else [images])
+        ]
+    if not entries:
+        raise ShiftkitError(f"{origin} holds no images (.jpg, .png and the like). Check the path.")
+    return Listing(origin, [image for image, _ in entries], [label for _, label in entries])
+
+
+def _read_path(path: str, classes: Sequence[str] | None) -> list[tuple[str, str | None]]:
+    if os.path.isdir(path):
+        return read_folder(path, None if classes is None else class_numbers(classes))
+    if not os.path.exists(path):
+        raise ShiftkitError(f"there is no folder or file {path}. Check the path.")
+    return [(path, None)] if is_image_name(path) else read_list(path)

@@ -1,0 +1,1 @@
+"""The model, its streams and the one training loop."""

@@ -1,0 +1,52 @@
+"""Choosing a device and a precision, and tuning the process for them."""
+
+import ctypes
+import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+
+import torch
+
+from shiftkit.errors import ShiftkitError
+
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
+
+
+def choose_device(name: str) -> torch.device:
+    gpus = [f"cuda:{number}" for number in range(torch.cuda.device_count())]
+    available = ["cpu", *(["cuda", *gpus] if gpus and torch.cuda.is_available() else [])]
+    if name == "auto":
+        return torch.device("cuda" if "cuda" in available else "cpu")
+    if name not in available:
+        raise ShiftkitError(f"device: '{name}' is not available. Use {' or '.join(available)}.")
+    return torch.device(name)
+
+
+def choose_precision(name: str, device: torch.device) -> str:
+    """ "auto" is bf16 where the hardware has instructions for it; emulated, it is slower."""
+    if name != "auto":
+        return name
+    if device.type == "cuda":
+        native = torch.cuda.is_bf16_supported(including_emulation=False)
+    else:
+        native = bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+    return "bf16" if native else "fp32"
+
+
+@contextmanager
+def tuned_and_repeatable(device: torch.device) -> Iterator[None]:
+    """Inside, a seed fixes the result. Afterwards, the caller's random state is as it was."""
+    _keep_freed_memory()
+    gpus = range(torch.cuda.device_count()) if device.type == "cuda" else []
+    with torch.random.fork_rng(gpus), torch.backends.cudnn.flags(enabled=True, deterministic=True):
+        yield
+
+
+@cache
+def _keep_freed_memory() -> None:
+    """By default glibc returns each large tensor to the system, and faults it in again."""
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(M_MMAP_THRESHOLD, 1 << 30)
+        libc.mallopt(M_TRIM_THRESHOLD, (1 << 31) - 1)

@@ -1,0 +1,201 @@
+"""The one training loop."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+
+import torch
+from torch import Tensor
+
+from shiftkit.data.pool import Pool
+from shiftkit.engine.draws import PoolDraw, SamplerDraw, pool_of
+from shiftkit.engine.model import Model
+from shiftkit.engine.optimizer import Optimizer
+from shiftkit.engine.rows import Rows
+from shiftkit.engine.step import Step
+from shiftkit.errors import ShiftkitError
+from shiftkit.parts import Episode, Part
+from shiftkit.progress import Progress
+from shiftkit.recipe import wiring
+from shiftkit.recipe.schedule import Clock
+from shiftkit.recipe.schema import Moment, Recipe
+from shiftkit.seeds import reseed
+
+MOST_STEPS_PER_LOG_LINE = 100
+
+
+class StageRun:
+    """One stage of one model in one episode."""
+
+    def __init__(
+        self,
+        recipe: Recipe,
+        name: str,
+        episode: Episode,
+        model: Model,
+        sets: Mapping[str, Pool],
+        validation: Pool | None,
+        member: int,
+        log: Callable[..., None],
+    ) -> None:
+        self.recipe, self.name, self.episode, self.model = recipe, name, episode, model
+        self.sets, self.validation, self.log = sets, validation, log
+        self.stage = recipe.stages[name]
+        self.place = (recipe.seed, member, episode.number, name)
+        self.streams = wiring.stage_streams(recipe, self.stage)
+        self.rates = wiring.learning_rates(recipe, name)
+        self.draws: dict[str, PoolDraw | SamplerDraw] = {}
+        # Unweighted values of each loss term since the last log line, left on the device.
+        self.terms: defaultdict[str, list[Tensor]] = defaultdict(list)
+
+    def run(self, progress: Progress) -> None:
+        self._fit("start")
+        if self.stage.losses:
+            self._train(progress)
+        self._fit("end")
+
+    def _train(self, progress: Progress) -> None:
+        stage, model = self.stage, self.model
+        self.draws = self._open_draws()
+        steps_per_epoch, steps = self._length()
+        optimizer = Optimizer(model, self.rates, stage.optimizer, f"stages.{self.name}")
+        observers = {
+            name: model.parts[name]
+            for name in wiring.stage_parts(self.recipe, self.name)
+            if type(model.parts[name]).observe is not Part.observe
+        }
+        checks = {math.ceil(steps * (n + 1) / stage.keep_best) for n in range(stage.keep_best)}
+        best_accuracy, best_state = 0.0, None
+
+        with progress.task(self.name, steps) as advance:
+            for done in range(steps):
+                clock = Clock(done + 1, steps, done // steps_per_epoch + 1)
+                if done % steps_per_epoch == 0:
+                    self._fit("epoch", clock.epoch)
+                    reseed(*self.place, clock.epoch)
+                    model.set_training(self.rates)
+
+                rates = optimizer.scale_rates(stage.schedule.factor(clock))
+                step = Step(model, self.streams, self.draws, clock)
+                self._update(step, optimizer)
+                with torch.no_grad():
+                    for part in observers.values():
+                        part.observe(step)
+                self._changed([*self.rates, *observers])
+
+                ends_epoch = clock.step % steps_per_epoch == 0 or clock.step == steps
+                if ends_epoch or (done % steps_per_epoch + 1) % MOST_STEPS_PER_LOG_LINE == 0:
+                    self._log_terms(clock, rates)
+                if clock.step in checks and self.validation:
+                    accuracy = self._validate(self.validation, clock)
+                    if accuracy >= best_accuracy:
+                        best_accuracy, best_state = accuracy, model.state(self.rates)
+                advance(1)
+        if best_state:
+            model.load(best_state, self.rates)
+        if not all(parameter.isfinite().all() for parameter in optimizer.parameters):
+            raise self._diverged("its last update left weights that are not finite")
+
+    def _update(self, step: Step, optimizer: Optimizer) -> None:
+        """Makes the step's updates in order, each seeing the weights that the last one left."""
+        for update in sorted({loss.update for loss in self.stage.losses.values()}):
+            step.forget()
+            total = self._total_loss(step, update)
+            if total is None or self._lacks_labels(step):
+                continue
+            if not total.requires_grad:
+                raise ShiftkitError(
+                    f"stages.{self.name}.train: the losses of update {update} reach none of these "
+                    "parts. Train a part that they depend on."
+                )
+            optimizer.minimise(total)
+
+    def _total_loss(self, step: Step, update: int) -> Tensor | None:
+        total = None
+        for name, spec in self.stage.losses.items():
+            if spec.update != update:
+                continue
+            views = [step.view(stream) for stream in spec.streams()]
+            if None in views:  # a memory or sampler that is still empty
+                continue
+            value = self.model.parts[f"{self.name}/{name}"](*views)
+            terms = (
+                {name: value}
+                if isinstance(value, Tensor)
+                else {f"{name}.{term}": each for term, each in value.items()}
+            )
+            weight = spec.weight * spec.schedule.factor(step.clock)
+            for term, each in terms.items():
+                self.terms[term].append(each.detach())
+                total = weight * each if total is None else total + weight * each
+        return total
+
+    def _lacks_labels(self, step: Step) -> bool:
+        # The one place where a step waits for the device, and only if a stream asks for it.
+        views = (step.view(name) for name, each in self.streams.items() if each.skip_unlabelled)
+        return any(view and not view.labels.weight.any() for view in views)
+
+    def _fit(self, moment: Moment, epoch: int | None = None) -> None:
+        self.model.set_training(())
+        for name in (name for name, fit in self.stage.fit.items() if fit.when == moment):
+            on = wiring.fit_stream(self.recipe, self.stage, self.episode, name)
+            stream = wiring.stream_named(self.recipe, on)
+            if (pool := pool_of(stream, self.sets, self.model)) is None:
+                continue
+            labeler = self.model.parts[stream.labels] if stream.labels else None
+            reseed(*self.place, name, moment, epoch)
+            with torch.no_grad():
+                statistics = self.model.parts[name].fit(Rows(self.model, pool, labeler=labeler))
+            self._changed([name])
+            self.log("fit", part=name, when=moment, epoch=epoch, statistics={**(statistics or {})})
+
+    def _changed(self, parts: list[str]) -> None:
+        self.model.changed(parts)
+        for draw in self.draws.values():
+            if isinstance(draw, PoolDraw) and not set(parts).isdisjoint(draw.stream.draw):
+                draw.refresh()
+
+    def _open_draws(self) -> dict[str, PoolDraw | SamplerDraw]:
+        model = self.model
+        moving = {*self.rates, *self.stage.fit}
+        frozen = "backbone" in model.parts.keys() - moving and not model.prompts
+        draws: dict[str, PoolDraw | SamplerDraw] = {}
+        for name, stream in self.streams.items():
+            size = stream.batch_size or self.stage.batch_size
+            if wiring.draws_rows(self.recipe, stream):
+                draws[name] = PoolDraw(name, stream, self.sets, model, size, self.place, frozen)
+            elif stream.draw:
+                draws[name] = SamplerDraw(stream, model, size)
+        return draws
+
+    def _length(self) -> tuple[int, int]:
+        """Steps in an epoch (a pass over the first set that the losses read), and in all."""
+        epochs, steps = self.stage.epochs, self.stage.steps
+        pools = [draw for draw in self.draws.values() if isinstance(draw, PoolDraw)]
+        pools.sort(key=lambda draw: self.sets.keys().isdisjoint(draw.stream.draw))
+        per_epoch = pools[0].steps_per_pass() if pools else 0
+        limits = (steps, None if epochs is None or not pools else epochs * per_epoch)
+        total = min(limit for limit in limits if limit is not None)
+        return per_epoch or total, total
+
+    def _log_terms(self, clock: Clock, rates: Mapping[str, float]) -> None:
+        means = {term: torch.stack(values).mean().item() for term, values in self.terms.items()}
+        self.terms.clear()
+        for term, mean in means.items():
+            if not math.isfinite(mean):
+                raise self._diverged(f"the loss '{term}' became {mean} by step {clock.step}")
+        self.log(
+            "train", epoch=clock.epoch, step=clock.step, steps=clock.steps, lr=rates, losses=means
+        )
+
+    def _validate(self, pool: Pool, clock: Clock) -> float:
+        self.model.set_training(())
+        rows = Rows(self.model, pool, routed=True)
+        accuracy = (rows.logits.argmax(1) == rows.labels.target).double().mean().item()
+        self.model.set_training(self.rates)
+        self.log("validate", epoch=clock.epoch, step=clock.step, accuracy=accuracy)
+        return accuracy
+
+    def _diverged(self, how: str) -> ShiftkitError:
+        place = f"stages.{self.name}"
+        return ShiftkitError(f"{place}: {how}. Lower the learning rates in {place}.train.")

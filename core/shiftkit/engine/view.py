@@ -1,0 +1,135 @@
+"""A batch as the model sees it: each output is computed when first asked for, and only once."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import torch
+from torch import Tensor
+
+from shiftkit.data.batch import Batch, Labels, as_float
+
+if TYPE_CHECKING:
+    from shiftkit.engine.model import Model
+
+    Labeler = Callable[["View"], Labels | None]
+
+
+class View:
+    def __init__(
+        self,
+        model: Model,
+        batch: Batch,
+        *,
+        labeler: Labeler | None = None,
+        routed: bool = False,
+        hold_statistics: bool = False,
+        known: dict[str, Tensor] | None = None,
+        frozen: Tensor | None = None,
+    ) -> None:
+        """`known` holds outputs shared with other views; `frozen` is `encoded`, if it is fixed."""
+        self.batch = batch
+        self._model = model
+        self._labeler = labeler
+        self._routed = routed
+        self._hold_statistics = hold_statistics
+        self._known = {} if known is None else known
+        self._frozen = frozen
+        # Outputs are shared, so a labeler that asks first must not cost a loss its gradient.
+        self._with_gradient = torch.is_grad_enabled()
+
+    def __len__(self) -> int:
+        return len(self.batch)
+
+    def of(self, batch: Batch, *, hold_statistics: bool = True) -> View:
+        """The same model on other rows, by default leaving BatchNorm's statistics as they are."""
+        return View(self._model, batch, routed=self._routed, hold_statistics=hold_statistics)
+
+    def afresh(self, batch: Batch, hold_statistics: bool) -> View:
+        """A new forward pass over the same rows, which keep their labels."""
+        return View(
+            self._model,
+            batch,
+            labeler=self._labeler,
+            hold_statistics=hold_statistics,
+            frozen=self._frozen,
+        )
+
+    def labelled_by(self, labeler: Labeler) -> View:
+        """The same forward pass, with other labels."""
+        return View(
+            self._model,
+            self.batch,
+            labeler=labeler,
+            routed=self._routed,
+            hold_statistics=self._hold_statistics,
+            known=self._known,
+            frozen=self._frozen,
+        )
+
+    @cached_property
+    def labels(self) -> Labels:
+        """From the stream's pseudo-labeler, or else the batch's own."""
+        with torch.no_grad():
+            labels = self._labeler(self) if self._labeler else self.batch.labels
+        if labels is None:
+            raise LookupError('these rows show no labels; the spec\'s `needs` must say "labels"')
+        return labels
+
+    @property
+    def images(self) -> Tensor:
+        """[B, C, H, W] in [0, 1], not normalised."""
+        if (images := self.batch.images) is None:
+            raise LookupError('these rows hold no images; the spec\'s `needs` must say "images"')
+        return self._once("images", lambda: as_float(images))
+
+    @property
+    def query(self) -> Tensor:
+        """The backbone's output with no prompt and no gradient [B, D]."""
+        if not self._model.prompts:
+            return self.encoded.detach()
+        return self._once("query", torch.no_grad()(lambda: self._model.encode(self.images)))
+
+    @property
+    def route(self) -> Tensor:
+        """Whose prompt and head each row gets [B]: its domain's, or at prediction the router's."""
+        router = self._model.router
+        if self._routed and router is not None:
+            return self._once("route", lambda: router(self.query))
+        return self.batch.domain
+
+    @property
+    def encoded(self) -> Tensor:
+        """The backbone's output [B, D], with prompts."""
+        if self._frozen is not None:
+            return self._frozen
+        model = self._model
+        return self._once(
+            "encoded", lambda: model.encode(self.images, [each(self) for each in model.prompts])
+        )
+
+    @property
+    def features(self) -> Tensor:
+        """What the head reads [B, D]."""
+        if self.batch.features is not None:
+            return self.batch.features
+        return self._once("features", lambda: self._model.neck(self.encoded))
+
+    @property
+    def logits(self) -> Tensor:
+        return self._once("logits", lambda: self._model.head(self.features, self.route))
+
+    @property
+    def probabilities(self) -> Tensor:
+        return self._once("probabilities", lambda: self.logits.softmax(1))
+
+    def _once(self, name: str, compute: Callable[[], Tensor]) -> Tensor:
+        if name not in self._known:
+            with (
+                torch.set_grad_enabled(self._with_gradient),
+                self._model.statistics_held(self._hold_statistics),
+            ):
+                self._known[name] = compute()
+        return self._known[name]

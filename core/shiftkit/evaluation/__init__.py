@@ -1,0 +1,1 @@
+"""Predictions and scores. Hidden labels are read here and nowhere else."""

@@ -1,0 +1,113 @@
+"""Labelling any number of images a block at a time, and writing the answers as CSV."""
+
+import csv
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from shiftkit.data.images import decode_into
+from shiftkit.data.listing import Listing
+from shiftkit.data.lists import FORMULA, as_cell
+from shiftkit.data.pool import Pool
+from shiftkit.data.store import allocate, as_images
+from shiftkit.engine.device import tuned_and_repeatable
+from shiftkit.errors import ShiftkitError
+from shiftkit.evaluation.classifier import Classifier
+from shiftkit.progress import Progress
+from shiftkit.runs.folder import replacing
+
+BLOCK = 256
+
+
+class Prediction(NamedTuple):
+    """An unreadable image has no label and no confidence."""
+
+    path: str
+    label: str | None
+    confidence: float | None
+
+
+@dataclass(frozen=True)
+class Predictions:
+    """One `Prediction` for each image, in the order of the list, or by path."""
+
+    paths: list[str]
+    classes: tuple[str, ...]
+    probabilities: Tensor  # [N, classes]; NaN for an unreadable image
+    unreadable: dict[str, str]  # the reason, by path
+
+    def __len__(self) -> int:
+        return len(self.paths)
+
+    def __getitem__(self, position: int) -> Prediction:
+        confidence, number = self.probabilities[position].max(0)
+        return self._prediction(self.paths[position], int(number), confidence.item())
+
+    def __iter__(self) -> Iterator[Prediction]:
+        confidence, numbers = self.probabilities.max(1)
+        return map(self._prediction, self.paths, numbers.tolist(), confidence.tolist())
+
+    def _prediction(self, path: str, number: int, confidence: float) -> Prediction:
+        if path in self.unreadable:
+            return Prediction(path, None, None)
+        return Prediction(path, self.classes[number], confidence)
+
+    def write_csv(self, out: Path) -> None:
+        # A list's relative paths start at the list, so they hold only if it is written here.
+        here = out.resolve().parent == Path.cwd()
+        with (
+            replacing(out) as draft,
+            draft.open("w", encoding="utf-8", errors="surrogateescape", newline="") as file,
+        ):
+            writer = csv.writer(file, lineterminator="\n")
+            writer.writerow(Prediction._fields)
+            for path, label, confidence in self:
+                path = path if here else os.path.abspath(path)
+                writer.writerow(
+                    (
+                        f"./{path}" if FORMULA.match(path) else path,
+                        as_cell(label or ""),
+                        "" if confidence is None else f"{confidence:.4f}",
+                    )
+                )
+
+
+def check_replaceable(out: Path, listing: Listing, overwrite: bool) -> None:
+    """Earlier predictions may be replaced. Anything else could be someone's labels."""
+    if out.is_dir():
+        raise ShiftkitError(f"--out {out} is a folder. Name a file, as in {out / 'labels.csv'}.")
+    if overwrite or not out.is_file():
+        return
+    with out.open("rb") as file:
+        first_line = file.readline(100).strip()
+    is_input = os.path.exists(listing.origin) and out.samefile(listing.origin)
+    if is_input or (out.stat().st_size and first_line != ",".join(Prediction._fields).encode()):
+        what = "the list of images" if is_input else "not a file of predictions"
+        raise ShiftkitError(
+            f"{out} exists and is {what}. Choose another --out, or add --overwrite."
+        )
+
+
+def classify(classifier: Classifier, listing: Listing, progress: Progress) -> Predictions:
+    paths, unreadable = listing.names(), {}
+    probabilities = torch.empty(len(listing), len(classifier.answers))
+    with (
+        tuned_and_repeatable(classifier.device),
+        progress.task("predicting", len(paths)) as advance,
+    ):
+        for start in range(0, len(listing), BLOCK):
+            images = listing.images[start : start + BLOCK]
+            pixels = allocate(len(images), classifier.preprocessing)
+            faults = decode_into(pixels, images, classifier.preprocessing)
+            pool = Pool.unlabelled(as_images(pixels), range(len(images)), 0, classifier.device)
+            probabilities[start : start + BLOCK] = classifier.probabilities(pool)
+            for position, reason in faults.items():
+                probabilities[start + position] = torch.nan
+                unreadable[paths[start + position]] = reason
+            advance(len(images))
+    return Predictions(paths, classifier.answers, probabilities, unreadable)

@@ -1,0 +1,52 @@
+"""The base class of each extension point, and the values that parts receive and return."""
+
+from shiftkit.data.batch import Batch, Labels
+from shiftkit.data.preprocessing import Preprocessing
+from shiftkit.engine.rows import Rows
+from shiftkit.engine.step import Step
+from shiftkit.engine.view import View
+from shiftkit.parts.alignment import Alignment
+from shiftkit.parts.backbone import Backbone
+from shiftkit.parts.base import Part, Setup, Statistics
+from shiftkit.parts.dataset import Dataset
+from shiftkit.parts.head import Head, Neck
+from shiftkit.parts.loss import Loss, Terms, entropy, weighted_mean
+from shiftkit.parts.memory import Memory
+from shiftkit.parts.predictor import Predictor
+from shiftkit.parts.prompt import Prompt, Prompting
+from shiftkit.parts.pseudo_labeler import PseudoLabeler, WholeSetLabeler
+from shiftkit.parts.router import Router
+from shiftkit.parts.sampler import Sampler
+from shiftkit.parts.transform import Transform
+from shiftkit.recipe.scenario import Episode
+
+__all__ = [
+    "Alignment",
+    "Backbone",
+    "Batch",
+    "Dataset",
+    "Episode",
+    "Head",
+    "Labels",
+    "Loss",
+    "Memory",
+    "Neck",
+    "Part",
+    "Predictor",
+    "Preprocessing",
+    "Prompt",
+    "Prompting",
+    "PseudoLabeler",
+    "Router",
+    "Rows",
+    "Sampler",
+    "Setup",
+    "Statistics",
+    "Step",
+    "Terms",
+    "Transform",
+    "View",
+    "WholeSetLabeler",
+    "entropy",
+    "weighted_mean",
+]

@@ -1,0 +1,65 @@
+"""What every part is."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+import torch
+from torch import nn
+
+from shiftkit.data.preprocessing import Preprocessing
+from shiftkit.engine.rows import Rows
+from shiftkit.engine.step import Step
+from shiftkit.recipe.scenario import Episode
+from shiftkit.recipe.spec import Spec
+
+S = TypeVar("S", bound=Spec)
+Statistics = Mapping[str, float]
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What a part knows of its run when it is built."""
+
+    classes: tuple[str, ...]
+    preprocessing: Preprocessing
+    # Of the backbone's output for a neck, prompt or router; of the head's input for the rest.
+    width: int
+    device: torch.device
+    # Saved weights are about to be loaded, so there is no need to fetch pretrained ones.
+    restoring: bool
+    # Finds a part that the spec `reads`. Call it when needed: a stored part would be saved twice.
+    part: Callable[[str], Any]
+
+
+class Part(nn.Module, Generic[S]):
+    """Lives for the whole run, and keeps all of its state in its `state_dict`."""
+
+    def __init__(self, spec: S, setup: Setup) -> None:
+        super().__init__()
+        self.spec = spec
+        self.setup = setup
+        self.register_load_state_dict_pre_hook(_take_saved_shapes)
+
+    def trainable(self) -> list[nn.Parameter]:
+        """What a stage that names the part under `train` updates. Asked as each stage starts."""
+        return list(self.parameters())
+
+    def begin_episode(self, episode: Episode) -> None:
+        """Called before an episode's first stage. This is the time to grow."""
+
+    def fit(self, rows: Rows) -> Statistics | None:
+        """Called with a whole set when a stage's `fit` table says. What it returns is logged."""
+        raise NotImplementedError
+
+    def observe(self, step: Step) -> None:
+        """Called without gradients after each step of a stage that uses the part."""
+
+
+def _take_saved_shapes(part: nn.Module, state: Mapping[str, Any], prefix: str, *_: Any) -> None:
+    """Lets a part that has grown be loaded into a fresh one."""
+    own = [*part.named_parameters(recurse=False), *part.named_buffers(recurse=False)]
+    for name, tensor in own:
+        saved = state.get(prefix + name)
+        if saved is not None and (saved.shape, saved.dtype) != (tensor.shape, tensor.dtype):
+            tensor.data = torch.empty_like(saved, device=tensor.device)

@@ -1,0 +1,11 @@
+from torch import Tensor
+
+from shiftkit.parts.base import Part, S
+
+
+class Router(Part[S]):
+    """Chooses an image's prompt and head at prediction. Training goes by a row's own domain."""
+
+    def forward(self, query: Tensor) -> Tensor:
+        """Unprompted backbone outputs [B, D] to domain numbers [B]."""
+        raise NotImplementedError

@@ -1,0 +1,1 @@
+"""Recipes: reading, merging and checking them. Nothing here imports torch."""

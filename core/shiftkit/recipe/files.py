@@ -1,0 +1,121 @@
+"""Reading recipe files, following `extends`, and laying changes over them."""
+
+import os
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from shiftkit.discovery.catalog import Catalog
+from shiftkit.errors import ShiftkitError
+from shiftkit.recipe.spec import BackboneSpec, ObjectiveSpec
+from shiftkit.recipe.table import FileText
+
+Tables = dict[str, Any]
+
+
+def locate(recipe: str | os.PathLike[str], catalog: Catalog, folder: Path = Path()) -> Path:
+    """The file of a recipe that is given by name, or by a path that starts at `folder`."""
+    text = os.fspath(recipe)
+    path = folder / os.path.expanduser(text)
+    if text.lower().endswith(".toml") or Path(text).name != text:
+        if not path.is_file():
+            raise ShiftkitError(f"there is no recipe file {path}. Check the path.")
+        return path
+    return catalog.recipe(text)
+
+
+def read_toml(path: Path) -> Tables:
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except UnicodeDecodeError:
+        raise ShiftkitError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    except tomllib.TOMLDecodeError as error:
+        about_backslashes = "Unescaped '\\'" in str(error) or "hex value" in str(error)
+        remedy = " Put a path with backslashes in 'single quotes'." if about_backslashes else ""
+        raise ShiftkitError(f"{path} is not valid TOML: {error}.{remedy}") from None
+
+
+def read_extended(path: Path, catalog: Catalog, children: tuple[Path, ...] = ()) -> Tables:
+    """The tables of a recipe file, laid over those of the recipes that it extends."""
+    path = path.resolve()
+    if path in children:
+        circle = " extends ".join(each.name for each in (*children, path))
+        raise ShiftkitError(f"{circle}. Remove one `extends`.")
+    tables = _remember_folder(read_toml(path), path.parent)
+    if "extends" not in tables:
+        return tables
+    try:
+        parent = locate(str(tables.pop("extends")), catalog, path.parent)
+    except ShiftkitError as error:
+        raise ShiftkitError(f"{path}: extends: {error}") from None
+    inherited = read_extended(parent, catalog, (*children, path))
+    inherited.pop("description", None)
+    return merge(inherited, tables)
+
+
+def _remember_folder(value: Any, folder: Path) -> Any:
+    if isinstance(value, dict):
+        return {key: _remember_folder(each, folder) for key, each in value.items()}
+    if isinstance(value, list):
+        return [_remember_folder(each, folder) for each in value]
+    return FileText.within(folder, value) if isinstance(value, str) else value
+
+
+def merge(base: Tables, changes: Mapping[str, Any]) -> Tables:
+    """Tables merge key by key, anything else is replaced, and `false` removes."""
+    merged = dict(base)
+    if "use" in changes and changes["use"] != base.get("use", changes["use"]):
+        # Another part has other options, but a loss keeps its place in the stage.
+        kept = set(ObjectiveSpec.model_fields)
+        if not {"on", "between"} & changes.keys():
+            kept |= {"on", "between"}
+        merged = {key: value for key, value in base.items() if key in kept}
+    for key, change in changes.items():
+        old = merged.get(key)
+        if isinstance(old, dict) and isinstance(change, Mapping):
+            merged[key] = merge(old, change)
+        elif change is False and old is not None and not isinstance(old, bool):
+            del merged[key]
+        else:
+            merged[key] = change
+    return merged
+
+
+def assign(tables: Tables, dotted_key: str, value: object) -> Tables:
+    change: Any = value
+    for key in reversed(dotted_key.split(".")):
+        change = {key.strip(): change}
+    return merge(tables, change)
+
+
+def parse_assignment(text: str) -> tuple[str, object]:
+    """Splits "KEY=VALUE". The value is TOML, and text needs no quotes."""
+    key, equals, value = text.partition("=")
+    if not equals or not key.strip():
+        raise ShiftkitError(f"--set {text}: write KEY=VALUE, as in stages.source.epochs=5.")
+    value = value.strip()
+    try:
+        literal = value.lower() if value in ("True", "False") else value
+        return key, tomllib.loads(f"value = {literal}")["value"]
+    except tomllib.TOMLDecodeError:
+        if value.startswith("[") and value.endswith("]"):  # the shell has eaten its quotes
+            return key, [item.strip() for item in value[1:-1].split(",")]
+        return key, value
+
+
+def backbone_table(name: str, catalog: Catalog) -> Tables:
+    """What `--backbone NAME` means: a backbone part, PART:MODEL, or a model of the usual part."""
+    backbones = catalog.parts(BackboneSpec)
+    part, _, model = name.partition(":")
+    if part in backbones:
+        return {"use": part, "name": model} if model else {"use": part}
+    usual = [
+        use
+        for use, spec in backbones.items()
+        if issubclass(spec, BackboneSpec) and spec.takes_any_name
+    ]
+    if len(usual) > 1:
+        choices = " or ".join(f"{use}:{name}" for use in usual)
+        raise ShiftkitError(f"--backbone {name}: say whose model it is, as {choices}.")
+    return {"use": usual[0], "name": name} if usual else {"use": name}

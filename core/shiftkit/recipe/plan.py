@@ -1,0 +1,114 @@
+"""A checked recipe, and the episodes that it will run."""
+
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from shiftkit.discovery.catalog import Catalog
+from shiftkit.errors import ShiftkitError
+from shiftkit.recipe import files
+from shiftkit.recipe.checks import check_wiring, refuse
+from shiftkit.recipe.scenario import SCENARIOS, Episode
+from shiftkit.recipe.schema import Recipe
+
+Assignments = Mapping[str, Any] | Iterable[str]
+
+# Arguments of `run` and `check` that are short for a key of the recipe.
+SHORTHANDS = {
+    "source": "data.source",
+    "target": "data.target",
+    "test": "data.test",
+    "image_size": "data.image_size",
+    "device": "device",
+    "seed": "seed",
+}
+
+
+@dataclass(frozen=True)
+class Plan:
+    name: str
+    recipe: Recipe
+
+    def members(self) -> list[tuple[int, ...]]:
+        """The source domains of each model that the run trains."""
+        sources = self._domains()[0]
+        return [(each,) for each in sources] if self.recipe.model.per_source else [sources]
+
+    def episodes(self, member: int = 0) -> list[Episode]:
+        scenario = SCENARIOS[self.recipe.scenario]
+        return scenario.episodes(self.members()[member], self._domains()[1])
+
+    def stages(self, episode: Episode) -> list[str]:
+        return [name for name, stage in self.recipe.stages.items() if stage.runs_in(episode)]
+
+    def _domains(self) -> tuple[tuple[int, ...], tuple[int, ...]]:
+        # A recipe can be checked before it has data, as if it had the least that it takes.
+        data = self.recipe.data
+        sources = len(data.source) or SCENARIOS[self.recipe.scenario].least_sources
+        targets = len(data.target) or 1
+        return tuple(range(sources)), tuple(range(sources, sources + targets))
+
+    def missing_data(self) -> list[str]:
+        """The arguments that `run` still needs."""
+        data, scenario = self.recipe.data, SCENARIOS[self.recipe.scenario]
+        needed = {
+            "--source PATH": not data.source,
+            "--target PATH": scenario.targets != "unseen" and not data.target,
+            "--set data.labelled_target=PATH": scenario.labelled_target
+            and not data.labelled_target,
+        }
+        return [argument for argument, missing in needed.items() if missing]
+
+
+def make_plan(
+    recipe: str | os.PathLike[str],
+    catalog: Catalog,
+    shorthands: Mapping[str, Any],
+    backbone: str | None = None,
+    assignments: Assignments = (),
+) -> Plan:
+    path = files.locate(recipe, catalog)
+    changes = [(SHORTHANDS[name], value) for name, value in shorthands.items() if value is not None]
+    if backbone is not None:
+        changes.append(("model.backbone", files.backbone_table(backbone, catalog)))
+    if isinstance(assignments, Mapping):
+        changes += assignments.items()
+    else:
+        changes += map(
+            files.parse_assignment, [assignments] if isinstance(assignments, str) else assignments
+        )
+
+    tables = files.read_extended(path, catalog)
+    for key, value in changes:
+        if key.strip() == "extends":
+            raise ShiftkitError("--set cannot change `extends`. Name the other recipe instead.")
+        tables = files.assign(tables, key, value)
+    plan = Plan(path.stem, Recipe.parse(tables, catalog))
+    _check_domains(plan.recipe)
+    check_wiring(plan.recipe, plan.episodes())
+    return plan
+
+
+def _check_domains(recipe: Recipe) -> None:
+    data, scenario = recipe.data, SCENARIOS[recipe.scenario]
+    for key in ("source", "target", "test", "labelled_target", "validation"):
+        for domain in getattr(data, key):
+            if isinstance(domain, str) and not os.path.exists(domain):
+                refuse(f"data.{key}", f"there is no folder or file {domain}. Check the path.")
+    if 0 < len(data.source) < scenario.least_sources:
+        refuse("data.source", f"'{recipe.scenario}' needs several sources. Repeat --source.")
+    if recipe.model.per_source and (scenario.sources != "pooled" or scenario.least_sources > 1):
+        refuse("model.per_source", f"'{recipe.scenario}' trains one model. Set it to false.")
+    if data.labelled_target and not scenario.labelled_target:
+        refuse("data.labelled_target", 'only scenario = "semi-supervised" reads it. Remove it.')
+    for key, each in (("validation", "source"), ("labelled_target", "target")):
+        given, domains = getattr(data, key), getattr(data, each)
+        if given and domains and len(given) != len(domains):
+            refuse(f"data.{key}", f"give one path for each {each}, in the same order.")
+    for path in data.validation:
+        if path in data.target:
+            refuse(
+                "data.validation",
+                "it is a target, whose labels must not select a model. Give source images.",
+            )

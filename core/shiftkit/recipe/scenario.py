@@ -1,0 +1,57 @@
+"""Scenarios: how domains become episodes, and which sets each episode may read."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+# The sets that an episode can hold, and whether parts see their labels.
+SET_IS_LABELLED = {"source": True, "target": False, "labelled_target": True}
+
+
+@dataclass(frozen=True)
+class Episode:
+    """One period of a run. Domains are numbered with the sources first, then the targets."""
+
+    number: int
+    kind: Literal["source", "target"]
+    # The domains that each readable set pools. A set that the scenario hides is absent.
+    sets: Mapping[str, tuple[int, ...]]
+
+
+@dataclass(frozen=True)
+class Scenario:
+    sources: Literal["pooled", "in-turn"] = "pooled"
+    targets: Literal["unseen", "pooled", "in-turn"] = "unseen"
+    source_stays: bool = False
+    labelled_target: bool = False
+    least_sources: int = 1
+
+    def episodes(self, sources: tuple[int, ...], targets: tuple[int, ...]) -> list[Episode]:
+        episodes: list[Episode] = []
+        for group in _over_time(sources, self.sources):
+            episodes.append(Episode(len(episodes), "source", {"source": group}))
+        for group in _over_time(targets, self.targets):
+            sets = {"source": sources} if self.source_stays else {}
+            sets["target"] = group
+            if self.labelled_target:
+                sets["labelled_target"] = group
+            episodes.append(Episode(len(episodes), "target", sets))
+        return episodes
+
+
+def _over_time(domains: tuple[int, ...], how: str) -> list[tuple[int, ...]]:
+    if how == "unseen":
+        return []
+    return [domains] if how == "pooled" else [(each,) for each in domains]
+
+
+SCENARIOS = {
+    "supervised": Scenario(),
+    "domain-generalisation": Scenario(least_sources=2),
+    "unsupervised": Scenario(targets="pooled", source_stays=True),
+    "semi-supervised": Scenario(targets="pooled", source_stays=True, labelled_target=True),
+    "source-free": Scenario(targets="pooled"),
+    "continual": Scenario(targets="in-turn"),
+    "domain-incremental": Scenario(sources="in-turn"),
+    "class-incremental": Scenario(sources="in-turn"),
+}

@@ -1,0 +1,80 @@
+"""Factors that change over a stage, for learning rates and loss weights."""
+
+import math
+from typing import Annotated, Literal, NamedTuple
+
+from pydantic import BeforeValidator, Field, SerializeAsAny
+
+from shiftkit.errors import did_you_mean
+from shiftkit.recipe.table import Table, fault
+
+
+class Clock(NamedTuple):
+    """Where a stage stands. Steps and epochs count from 1."""
+
+    step: int
+    steps: int
+    epoch: int
+
+    @property
+    def progress(self) -> float:
+        return self.step / self.steps
+
+
+class Schedule(Table):
+    """Always 1."""
+
+    use: str = "constant"
+
+    def factor(self, clock: Clock) -> float:
+        return 1.0
+
+
+class Inverse(Schedule):
+    """(1 + gamma·t)^−power, where t is the stage's progress or the number of steps done."""
+
+    use: str = "inverse"
+    gamma: float = Field(10.0, ge=0)
+    power: float = Field(0.75, ge=0)
+    of: Literal["progress", "steps"] = "progress"
+
+    def factor(self, clock: Clock) -> float:
+        t = clock.progress if self.of == "progress" else clock.step - 1
+        return (1 + self.gamma * t) ** -self.power
+
+
+class Cosine(Schedule):
+    """Half a cosine wave, from 1 at the first step toward 0."""
+
+    use: str = "cosine"
+
+    def factor(self, clock: Clock) -> float:
+        return (1 + math.cos(math.pi * (clock.step - 1) / clock.steps)) / 2
+
+
+class Delay(Schedule):
+    """0 during the first epochs, then 1."""
+
+    use: str = "delay"
+    epochs: int = Field(1, ge=0)
+
+    def factor(self, clock: Clock) -> float:
+        return float(clock.epoch > self.epochs)
+
+
+SCHEDULES = {
+    schedule.model_fields["use"].default: schedule
+    for schedule in (Schedule, Inverse, Cosine, Delay)
+}
+
+
+def _named_schedule(table: object) -> object:
+    if not isinstance(table, dict):
+        return table
+    use = str(table.get("use", "constant"))
+    if use not in SCHEDULES:
+        raise fault(f"there is no schedule '{use}'. {did_you_mean(use, SCHEDULES)}", "use")
+    return SCHEDULES[use].model_validate(table)
+
+
+AnySchedule = Annotated[SerializeAsAny[Schedule], BeforeValidator(_named_schedule)]

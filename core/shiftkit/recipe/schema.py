@@ -1,0 +1,210 @@
+"""The tables of a recipe. docs/recipes.md explains each key."""
+
+import os
+import re
+from typing import Annotated, Any, Literal, Self
+
+import tomli_w
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    PlainValidator,
+    SerializeAsAny,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
+
+from shiftkit.errors import ShiftkitError, did_you_mean
+from shiftkit.recipe import spec
+from shiftkit.recipe.scenario import SCENARIOS, Episode
+from shiftkit.recipe.schedule import AnySchedule, Schedule
+from shiftkit.recipe.table import OneOrMore, RecipePath, Table, absolute_path, as_list, fault
+
+
+def _part(table: object, info: ValidationInfo, kinds: tuple[str, ...]) -> spec.Spec:
+    """Validates a table by the spec that its `use` names. The context is the catalog."""
+    if not isinstance(table, dict) or not isinstance(table.get("use"), str):
+        raise fault('should be a table that names a part, such as { use = "NAME" }.')
+    assert info.context is not None
+    try:
+        found = info.context.part(table["use"])
+    except ShiftkitError as error:
+        raise fault(str(error), "use") from None
+    if found.kind not in kinds:
+        raise fault(
+            f"'{table['use']}' is of kind {found.kind}, and this place takes "
+            f"{' or '.join(kinds)}. `shiftkit parts` lists them.",
+            "use",
+        )
+    return found.model_validate(table)
+
+
+def _slot(*kinds: str) -> BeforeValidator:
+    return BeforeValidator(lambda table, info: _part(table, info, kinds))
+
+
+def _domain(value: object, info: ValidationInfo) -> object:
+    if isinstance(value, str | os.PathLike):
+        return absolute_path(value)
+    if isinstance(value, dict):
+        return _part(value, info, ("dataset",))
+    raise fault(f"should be a path in quotes, not {value!r}.")
+
+
+def _name(name: str) -> str:
+    if not re.fullmatch(r"[\w-]+", name):
+        raise fault("a name may hold only letters, digits, '-' and '_'.")
+    return name
+
+
+def _height_and_width(size: object) -> object:
+    sides = as_list(size)
+    return [*sides, *sides] if isinstance(sides, list | tuple) and len(sides) == 1 else sides
+
+
+def _fit_table(value: object) -> object:
+    return {"when": value} if isinstance(value, str) else value
+
+
+Name = Annotated[str, AfterValidator(_name)]
+Positive = Annotated[int, Field(ge=1)]
+Domain = SerializeAsAny[Annotated[str | spec.DatasetSpec, PlainValidator(_domain)]]
+Moment = Literal["start", "epoch", "end"]
+
+
+class Data(Table):
+    source: OneOrMore[Domain] = []
+    target: OneOrMore[Domain] = []
+    test: OneOrMore[Domain] = []
+    labelled_target: OneOrMore[RecipePath] = []
+    validation: OneOrMore[RecipePath] = []
+    holdout: float = Field(0.0, ge=0, lt=1)
+    image_size: Annotated[tuple[Positive, Positive], BeforeValidator(_height_and_width)] | None = (
+        None
+    )
+    resize: Literal["crop", "squash"] | None = None
+    crop: float | None = Field(None, gt=0, le=1)
+    skip_unreadable: bool = False
+
+
+class ModelParts(Table):
+    backbone: Annotated[SerializeAsAny[spec.BackboneSpec], _slot("backbone")] | None = None
+    neck: Annotated[SerializeAsAny[spec.NeckSpec], _slot("neck")] | None = None
+    head: Annotated[SerializeAsAny[spec.HeadSpec], _slot("head")] | None = None
+    router: Annotated[SerializeAsAny[spec.RouterSpec], _slot("router")] | None = None
+    predictor: Annotated[SerializeAsAny[spec.PredictorSpec], _slot("predictor")] | None = None
+    prompts: dict[Name, Annotated[SerializeAsAny[spec.PromptSpec], _slot("prompt")]] = {}
+    per_source: bool = False
+
+    def specs(self) -> dict[str, spec.Spec]:
+        """Its parts by name, in the order that an image meets them."""
+        return {name: part for name, part in self if isinstance(part, spec.Spec)} | self.prompts
+
+    def reject_label(self) -> str | None:
+        return self.predictor.reject_label() if self.predictor else None
+
+
+class Stream(Table):
+    draw: OneOrMore[str] = []
+    join: OneOrMore[str] = []
+    parent: str | None = Field(None, alias="from")
+    through: OneOrMore[str] = []
+    labels: str | None = None
+    batch_size: Positive | None = None
+    balanced: bool = False
+    domains: Literal["all", "in-turn", "others"] = "all"
+    hold_statistics: bool = False
+    skip_unlabelled: bool = False
+
+    @property
+    def inputs(self) -> list[str]:
+        """The streams that it is made from; none if it is drawn."""
+        return [self.parent] if self.parent else self.join
+
+    @model_validator(mode="after")
+    def _one_origin(self) -> Self:
+        if sum(map(bool, (self.draw, self.join, self.parent))) > 1:
+            raise fault("give only one of `draw`, `join` and `from`.")
+        if self.inputs and (self.batch_size or self.balanced or self.domains != "all"):
+            raise fault(
+                "`batch_size`, `balanced` and `domains` say how to draw. "
+                "Set them on the streams that this one is made from."
+            )
+        return self
+
+
+class Optimizer(Table):
+    use: Literal["sgd", "adam", "adamw"] = "sgd"
+    momentum: float = Field(0.9, ge=0, lt=1)
+    nesterov: bool = False
+    weight_decay: float = Field(0.0, ge=0)
+    clip: float | None = Field(None, gt=0)
+
+    @model_validator(mode="after")
+    def _nesterov_has_momentum(self) -> Self:
+        if self.nesterov and not (self.use == "sgd" and self.momentum):
+            raise fault("it needs sgd with a momentum above 0. Set it to false.", "nesterov")
+        return self
+
+
+class Fit(Table):
+    when: Moment
+    on: str | None = None
+
+
+class Stage(Table):
+    episodes: Literal["source", "target", "first", "later", "all"] = "all"
+    epochs: int | None = Field(None, ge=0)
+    steps: int | None = Field(None, ge=0)
+    batch_size: Positive = 64
+    train: dict[str, Annotated[float, Field(gt=0)]] = {}
+    optimizer: Optimizer = Field(default_factory=Optimizer)
+    schedule: AnySchedule = Field(default_factory=Schedule)
+    keep_best: int = Field(0, ge=0)
+    fit: dict[str, Annotated[Fit, BeforeValidator(_fit_table)]] = {}
+    losses: dict[
+        Name, Annotated[SerializeAsAny[spec.ObjectiveSpec], _slot("loss", "alignment")]
+    ] = {}
+
+    def runs_in(self, episode: Episode) -> bool:
+        return self.episodes in ("all", episode.kind, "later" if episode.number else "first")
+
+
+class Recipe(Table):
+    description: str = ""
+    scenario: str = "supervised"
+    seed: int = 0
+    device: str = "auto"
+    precision: Literal["auto", "fp32", "bf16"] = "auto"
+    data: Data = Field(default_factory=Data)
+    model: ModelParts = Field(default_factory=ModelParts)
+    parts: dict[
+        Name,
+        Annotated[
+            SerializeAsAny[spec.Spec], _slot("pseudo_labeler", "memory", "sampler", "transform")
+        ],
+    ] = {}
+    streams: dict[Name, Stream] = {}
+    stages: dict[Name, Stage] = {}
+
+    @field_validator("scenario")
+    @classmethod
+    def _known_scenario(cls, name: str) -> str:
+        if name not in SCENARIOS:
+            raise fault(f"there is no scenario '{name}'. {did_you_mean(name, SCENARIOS)}")
+        return name
+
+    def specs(self) -> dict[str, spec.Spec]:
+        """Every part by its name in the run. A loss is named "STAGE/LOSS"."""
+        losses: dict[str, Any] = {
+            f"{stage_name}/{name}": loss
+            for stage_name, stage in self.stages.items()
+            for name, loss in stage.losses.items()
+        }
+        return self.model.specs() | self.parts | losses
+
+    def to_toml(self) -> str:
+        """The recipe with every default written out, so that later defaults cannot change it."""
+        return tomli_w.dumps(self.model_dump(mode="json", by_alias=True, exclude_none=True))

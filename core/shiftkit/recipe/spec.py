@@ -1,0 +1,144 @@
+"""What can be known of a part without torch: its options, and what it needs and gives."""
+
+import inspect
+import pkgutil
+from typing import Any, ClassVar
+
+from pydantic import Field
+
+from shiftkit.errors import ShiftkitError
+from shiftkit.recipe.schedule import AnySchedule, Schedule
+from shiftkit.recipe.table import Table
+
+
+class Spec(Table):
+    """A part's table in a recipe. Its fields are the options, and `use` defaults to its name."""
+
+    use: str
+
+    kind: ClassVar[str]
+    # "module:Class", imported only when the part is built.
+    implementation: ClassVar[str]
+    # What to `pip install` when that import fails, for a part that belongs to an extra.
+    install: ClassVar[str | None] = None
+    # Whether the part is of no use until a stage fits it.
+    fitted: ClassVar[bool] = False
+    # Whether it trains by a batch's statistics, which one row does not have.
+    normalises_batches: ClassVar[bool] = False
+
+    def needs(self) -> set[str]:
+        """What it needs of its streams ("images", "labels"), or in `[model]` of the backbone."""
+        return set()
+
+    def gives(self) -> set[str]:
+        """What its stream holds ("images" or "features", "labels"), or a backbone supports."""
+        return set()
+
+    def reads(self) -> list[str]:
+        """The other parts that it calls, by their names in the recipe."""
+        return []
+
+    @classmethod
+    def registered_name(cls) -> str:
+        return cls.model_fields["use"].default
+
+    @classmethod
+    def summary(cls) -> str:
+        return inspect.cleandoc(cls.__doc__ or "").partition("\n")[0]
+
+    def load_class(self) -> Any:
+        try:
+            return pkgutil.resolve_name(self.implementation)
+        except ModuleNotFoundError as error:
+            remedy = f"pip install '{self.install or error.name}'"
+            raise ShiftkitError(f"part '{self.use}' needs {error.name}: {remedy}") from error
+
+
+class BackboneSpec(Spec):
+    kind = "backbone"
+    # Whether `--backbone NAME` means this part, with the option `name`, when no part is NAME.
+    takes_any_name: ClassVar[bool] = False
+
+
+class NeckSpec(Spec):
+    kind = "neck"
+
+
+class HeadSpec(Spec):
+    kind = "head"
+
+
+class PromptSpec(Spec):
+    kind = "prompt"
+
+
+class RouterSpec(Spec):
+    kind = "router"
+
+
+class PredictorSpec(Spec):
+    kind = "predictor"
+
+    def reject_label(self) -> str | None:
+        """The name of its last column, if it adds one for images of no known class."""
+        return None
+
+
+class MemorySpec(Spec):
+    kind = "memory"
+
+    def gives(self) -> set[str]:
+        return {"images", "labels"}
+
+
+class PseudoLabelerSpec(Spec):
+    kind = "pseudo_labeler"
+
+
+class SamplerSpec(Spec):
+    kind = "sampler"
+
+    def gives(self) -> set[str]:
+        return {"features", "labels"}
+
+
+class TransformSpec(Spec):
+    kind = "transform"
+
+    def needs(self) -> set[str]:
+        return {"images"}
+
+
+class DatasetSpec(Spec):
+    kind = "dataset"
+
+
+class ObjectiveSpec(Spec):
+    """An entry of a stage's `losses`."""
+
+    weight: float = Field(1.0, description="Multiplies the loss")
+    schedule: AnySchedule = Field(
+        default_factory=Schedule, description="Multiplies the weight as the stage goes on"
+    )
+    update: int = Field(1, ge=1, description="Which of a step's ordered updates it belongs to")
+
+    def streams(self) -> list[str]:
+        raise NotImplementedError
+
+
+class LossSpec(ObjectiveSpec):
+    kind = "loss"
+
+    on: str = Field(description="The stream that it reads")
+
+    def streams(self) -> list[str]:
+        return [self.on]
+
+
+class AlignmentSpec(ObjectiveSpec):
+    kind = "alignment"
+
+    between: tuple[str, str] = Field(description="The two streams that it compares")
+
+    def streams(self) -> list[str]:
+        return list(self.between)

@@ -1,0 +1,74 @@
+"""Which streams and parts a stage reaches. Both the checks and the loop ask here."""
+
+from collections.abc import Iterable
+
+from shiftkit.recipe.scenario import Episode
+from shiftkit.recipe.schema import Recipe, Stage, Stream
+
+
+def stream_named(recipe: Recipe, name: str) -> Stream:
+    """A stream with no other origin draws from the set, memory or sampler of its own name."""
+    stream = recipe.streams.get(name) or Stream()
+    return stream if stream.draw or stream.inputs else stream.model_copy(update={"draw": [name]})
+
+
+def draws_rows(recipe: Recipe, stream: Stream) -> bool:
+    """Whether it draws from sets and memories, which unlike samplers can be gone through."""
+    kinds = {recipe.parts[name].kind for name in stream.draw if name in recipe.parts}
+    return bool(stream.draw) and "sampler" not in kinds
+
+
+def streams_behind(recipe: Recipe, names: Iterable[str]) -> dict[str, Stream]:
+    """The named streams and all that they are made from, in the order first met."""
+    found: dict[str, Stream] = {}
+    waiting = list(names)
+    while waiting:
+        name = waiting.pop(0)
+        if name not in found:
+            found[name] = stream_named(recipe, name)
+            waiting[:0] = found[name].inputs
+    return found
+
+
+def stage_streams(recipe: Recipe, stage: Stage) -> dict[str, Stream]:
+    return streams_behind(recipe, (n for loss in stage.losses.values() for n in loss.streams()))
+
+
+def fit_stream(recipe: Recipe, stage: Stage, episode: Episode, part: str) -> str:
+    """The stream on whose rows a stage fits `part`.
+
+    Unless the recipe says, that is the stream that it labels, or else the episode's own set.
+    """
+    if chosen := stage.fit[part].on:
+        return chosen
+    for name, stream in stage_streams(recipe, stage).items():
+        if stream.labels == part:
+            return next(n for n, each in streams_behind(recipe, [name]).items() if each.draw)
+    return episode.kind
+
+
+def with_parts_read(recipe: Recipe, names: Iterable[str]) -> list[str]:
+    """Those of `names` that are parts, and the parts that they call in turn."""
+    specs = recipe.specs()
+    found = [name for name in dict.fromkeys(names) if name in specs]
+    for name in found:
+        found += [read for read in specs[name].reads() if read in specs and read not in found]
+    return found
+
+
+def stage_parts(recipe: Recipe, stage_name: str) -> list[str]:
+    """The parts that a step of the stage can call."""
+    stage = recipe.stages[stage_name]
+    names = [*recipe.model.specs(), *(f"{stage_name}/{loss}" for loss in stage.losses)]
+    for stream in stage_streams(recipe, stage).values():
+        names += [*stream.draw, *stream.through, *filter(None, [stream.labels])]
+    return with_parts_read(recipe, names)
+
+
+def learning_rates(recipe: Recipe, stage_name: str) -> dict[str, float]:
+    """The stage's `train` table, with its own losses under their names in the run."""
+    stage = recipe.stages[stage_name]
+    return {
+        f"{stage_name}/{name}" if name in stage.losses else name: rate
+        for name, rate in stage.train.items()
+    }

@@ -1,0 +1,27 @@
+"""`log.jsonl`, written as the run goes, and passed on to observing plugins."""
+
+import json
+import time
+
+from shiftkit.discovery.catalog import Catalog
+from shiftkit.progress import Progress
+from shiftkit.runs.folder import RunFolder
+
+
+class Journal:
+    def __init__(self, folder: RunFolder, catalog: Catalog) -> None:
+        self.folder = folder
+        self.observers = {each.name: each.observe for each in catalog.plugins if each.observe}
+        self.started = time.perf_counter()
+
+    def write(self, event: str, **fields: object) -> None:
+        elapsed = round(time.perf_counter() - self.started, 2)
+        line = json.dumps({"event": event, "elapsed": elapsed, **fields})
+        with self.folder.log.open("a", encoding="utf-8") as file:
+            print(line, file=file)
+        for name, observe in list(self.observers.items()):
+            try:
+                observe(folder=self.folder.path, event=json.loads(line))
+            except Exception as error:  # an observer must not cost the user a run
+                del self.observers[name]
+                Progress().say(f"The plugin '{name}' failed, and is left out: {error!r}")

@@ -1,0 +1,154 @@
+"""Saving a run's models, and a finished run as the user holds it."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import platform
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from importlib.metadata import version
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from pydantic import TypeAdapter
+from safetensors.torch import load_file, save_file
+
+from shiftkit.data.domains import describe_unreadable
+from shiftkit.data.listing import Listing, list_images
+from shiftkit.data.preprocessing import Preprocessing
+from shiftkit.discovery.catalog import Catalog
+from shiftkit.engine.device import choose_device, tuned_and_repeatable
+from shiftkit.engine.model import Model, under
+from shiftkit.errors import ShiftkitError
+from shiftkit.evaluation.classifier import Classifier
+from shiftkit.evaluation.predictions import Predictions, check_replaceable, classify
+from shiftkit.evaluation.scores import Scores, score
+from shiftkit.progress import Progress
+from shiftkit.recipe.files import read_toml
+from shiftkit.recipe.plan import Plan
+from shiftkit.recipe.schema import Recipe
+from shiftkit.runs.folder import FORMAT, RunFolder, replacing, write_json
+
+if TYPE_CHECKING:
+    from shiftkit.api import PathLike
+    from shiftkit.data.listing import Images
+
+LIBRARIES = ("shiftkit", "torch", "numpy", "pillow")
+
+
+class Run:
+    """A finished run: its folder, its scores, and a model that is ready to use."""
+
+    def __init__(self, folder: RunFolder, classifier: Classifier) -> None:
+        self.folder = folder.path
+        self.classes = classifier.classes
+        self.metrics: dict[str, Any] = json.loads(folder.metrics.read_bytes())
+        self._classifier = classifier
+
+    def __repr__(self) -> str:
+        return f"Run('{self.folder}')"
+
+    def predict(
+        self,
+        images: Images,
+        *,
+        out: PathLike | None = None,
+        overwrite: bool = False,
+        progress: bool = True,
+    ) -> Predictions:
+        listing = self._list(images)
+        if out is not None:
+            check_replaceable(out := Path(out).expanduser(), listing, overwrite)
+        predictions = classify(self._classifier, listing, Progress(progress))
+        if out is not None:
+            predictions.write_csv(Path(out))
+        return predictions
+
+    def evaluate(self, images: Images, *, progress: bool = True) -> Scores:
+        listing = self._list(images)
+        listing.require_scorable(self.classes)
+        predictions = classify(self._classifier, listing, Progress(progress))
+        if predictions.unreadable:
+            raise ShiftkitError(
+                f"{describe_unreadable(predictions.unreadable)}\nMend or remove them."
+            )
+        labels = listing.label_numbers(self.classes, self._classifier.reject_label)
+        scores = score(predictions.probabilities.argmax(1), labels, predictions.classes)
+        assert scores is not None
+        return scores
+
+    def _list(self, images: Images) -> Listing:
+        if not self.classes:
+            raise ShiftkitError(f"the run in {self.folder} trained no classifier.")
+        return list_images(images, self.classes)
+
+
+def describe_run(plan: Plan, classifier: Classifier, catalog: Catalog) -> dict[str, Any]:
+    """The manifest, but for the hash of the weights, which marks a run as finished."""
+    first = classifier.models[0]
+    used = {type(spec) for spec in plan.recipe.specs().values()}
+    plugins = [each for each in catalog.plugins if not used.isdisjoint(each.parts.values())]
+    backbone = first.parts.get("backbone")
+    return {
+        "shiftkit_format": FORMAT,
+        "recipe": plan.name,
+        "seed": plan.recipe.seed,
+        "device": str(first.device),
+        "precision": first.precision,
+        "versions": {"python": platform.python_version()}
+        | {name: version(name) for name in LIBRARIES}
+        | {plugin.distribution: plugin.version for plugin in plugins if plugin.distribution},
+        "pretrained": backbone.weights_origin() if backbone else None,
+        "classes": classifier.classes,
+        "members": [{"classes": model.classes} for model in classifier.models],
+        "preprocessing": asdict(classifier.preprocessing),
+    }
+
+
+def save(
+    folder: RunFolder, manifest: dict[str, Any], models: Sequence[Model], metrics: Mapping[str, Any]
+) -> None:
+    state = {
+        f"{member}.{key}": tensor
+        for member, model in enumerate(models)
+        for key, tensor in model.state().items()
+    }
+    with replacing(folder.weights) as draft:
+        save_file(state, draft)
+        draft.chmod(folder.log.stat().st_mode)  # safetensors makes it private to its owner
+    write_json(folder.metrics, metrics)
+    write_json(folder.manifest, manifest | {"sha256": {folder.weights.name: _hash(folder.weights)}})
+
+
+def restore(folder: RunFolder, manifest: Mapping[str, Any], catalog: Catalog, device: str) -> Run:
+    for path in (folder.weights, folder.recipe, folder.metrics):
+        if not path.is_file():
+            raise ShiftkitError(f"{path} is missing. Copy the whole run folder.")
+    if _hash(folder.weights) != manifest["sha256"][folder.weights.name]:
+        raise ShiftkitError(f"{folder.weights} is not the file that the run wrote. Copy it again.")
+
+    # Prediction must not depend on the plugins that only the data and the losses came from.
+    tables = read_toml(folder.recipe)
+    recipe = Recipe.parse({key: tables.get(key, {}) for key in ("model", "parts")}, catalog)
+    preprocessing = TypeAdapter(Preprocessing).validate_python(manifest["preprocessing"])
+    chosen = choose_device(device)
+    state, models = load_file(folder.weights), []
+    with tuned_and_repeatable(chosen):
+        for number, member in enumerate(manifest["members"]):
+            models.append(
+                Model(recipe, tuple(member["classes"]), preprocessing, chosen, restoring=True)
+            )
+            try:
+                models[-1].load(under(f"{number}.", state))
+            except RuntimeError as error:
+                raise ShiftkitError(
+                    f"{folder.recipe} does not describe the saved weights. Undo any edit to it, or "
+                    f"install the versions in {folder.manifest.name}."
+                ) from error
+    return Run(folder, Classifier(models, tuple(manifest["classes"]), recipe.model.reject_label()))
+
+
+def _hash(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -1,0 +1,162 @@
+"""The contract that every part must keep. Call `check_part` from a plugin's own tests."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from shiftkit.data.batch import Batch, Labels
+from shiftkit.data.pool import Pool
+from shiftkit.engine.model import Model, settle_preprocessing
+from shiftkit.parts import (
+    Backbone,
+    Head,
+    Part,
+    Preprocessing,
+    Prompting,
+    Rows,
+    Sampler,
+    Setup,
+    View,
+)
+from shiftkit.recipe.schema import ModelParts, Recipe
+from shiftkit.recipe.spec import BackboneSpec, HeadSpec, ObjectiveSpec, Spec
+
+CLASSES = ("a", "b", "c")
+ROWS = 12
+
+
+def check_part(spec: Spec) -> None:
+    """Builds the part beside a tiny model, and raises AssertionError if it breaks the contract.
+
+    A part whose spec `reads` other parts needs a recipe, and is tested by running one.
+    """
+    _require(type(spec).summary(), "its spec needs a docstring")
+    for name, field in type(spec).model_fields.items():
+        _require(name == "use" or field.description, f"its option '{name}' needs a description")
+    if spec.kind == "dataset":
+        first, second = (list(spec.load_class()(spec).labelled_images()) for _ in range(2))
+        _require(first and first == second, "it must give the same images every time")
+        return
+
+    with torch.random.fork_rng([]):
+        model, part = _build(spec, seed=0)
+        pool = _random_rows(model.preprocessing)
+        if type(part).fit is not Part.fit:
+            with torch.no_grad():
+                part.fit(Rows(model, pool))
+        output = _use(spec, part, model, pool.rows)
+        _require(all(each.isfinite().all() for each in output), "its output must be finite")
+
+        restored, twin = _build(spec, seed=1)
+        restored.load(model.state())
+        again = _use(spec, twin, restored, pool.rows)
+        _require(_close(output, again), "all of its state must be in its state_dict")
+
+        if spec.kind in ("backbone", "neck", "head", "router", "predictor"):
+            alone = _use(spec, part, model, pool.rows[:1])
+            _require(_close([output[0][:1]], alone), "it must treat each image independently")
+
+
+def _use(spec: Spec, part: Any, model: Model, batch: Batch) -> list[Tensor]:
+    """Calls the part as the engine would, checks the shapes, and returns its output."""
+    torch.manual_seed(0)
+    view = View(model, model.centred(batch))
+    if isinstance(spec, ObjectiveSpec):
+        value = part(*(view for _ in spec.streams()))
+        terms = [value] if isinstance(value, Tensor) else list(value.values())
+        _require(all(each.ndim == 0 for each in terms), "its terms must be scalars")
+        _require(any(each.requires_grad for each in terms), "it must have a gradient")
+        return terms
+    if spec.kind in ("transform", "memory", "sampler"):
+        draws = spec.kind == "sampler" and type(part).draw is not Sampler.draw
+        made = part.contents() if spec.kind == "memory" else part.draw(4) if draws else part(view)
+        if made is None:  # it fills as a run goes
+            return []
+        values = made.features if made.images is None else made.images
+        _require(values is not None and len(values) == len(made), "each row needs a value")
+        return [values.float()]
+    if spec.kind == "pseudo_labeler":
+        labels = part(view)
+        _require(len(labels.target) == len(labels.weight) == len(view), "it must label every row")
+        _require((labels.weight >= 0).all(), "its weights must not be negative")
+        return [labels.soft(len(CLASSES)), labels.weight]
+    if spec.kind == "prompt":
+        prompting = part(view)
+        pairs = prompting.prefixes.values()
+        return [*prompting.tokens.values(), *(each for pair in pairs for each in pair)]
+    if spec.kind == "router":
+        return [part(view.query).float()]
+    if spec.kind == "predictor":
+        probabilities = part(view)
+        _require(_close([probabilities.sum(1)], [torch.ones(len(view))]), "rows must sum to 1")
+        return [probabilities]
+    _require(view.logits.shape == (len(view), len(CLASSES)), "it must lead to logits [B, K]")
+    return [view.logits]
+
+
+def _build(spec: Spec, seed: int) -> tuple[Model, Any]:
+    slots: dict[str, Any] = {"backbone": TinyBackboneSpec(), "head": TinyHeadSpec()}
+    in_model = spec.kind in ModelParts.model_fields
+    if in_model:
+        slots[spec.kind] = spec
+    recipe = Recipe.model_construct(
+        seed=seed,
+        model=ModelParts.model_construct(**slots),
+        parts={} if in_model else {spec.kind: spec},
+    )
+    model = Model(recipe, CLASSES, settle_preprocessing(recipe), torch.device("cpu"))
+    return model, model.parts[spec.kind]
+
+
+def _random_rows(preprocessing: Preprocessing) -> Pool:
+    index = torch.arange(ROWS)
+    shape = (ROWS, preprocessing.channels, *preprocessing.stored_size)
+    images = torch.randint(256, shape, dtype=torch.uint8)
+    return Pool(Batch(index, index * 0, images, labels=Labels.certain(index % len(CLASSES))))
+
+
+def _close(first: list[Tensor], second: list[Tensor]) -> bool:
+    return len(first) == len(second) and all(
+        a.shape == b.shape and torch.allclose(a, b, atol=1e-4)
+        for a, b in zip(first, second, strict=True)
+    )
+
+
+def _require(holds: object, rule: str) -> None:
+    if not holds:
+        raise AssertionError(rule)
+
+
+class TinyBackboneSpec(BackboneSpec):
+    use: str = "tiny"
+    implementation = "shiftkit.testing:TinyBackbone"
+
+
+class TinyHeadSpec(HeadSpec):
+    use: str = "tiny-head"
+    implementation = "shiftkit.testing:TinyHead"
+
+
+class TinyBackbone(Backbone[TinyBackboneSpec]):
+    def __init__(self, spec: TinyBackboneSpec, setup: Setup) -> None:
+        super().__init__(spec, setup)
+        self.width = 8
+        self.linear = nn.Linear(3 * 8 * 8, self.width)
+
+    @classmethod
+    def preprocessing(cls, spec: TinyBackboneSpec, size: tuple[int, int] | None) -> Preprocessing:
+        return Preprocessing((8, 8), crop=0.8)
+
+    def encode(self, images: Tensor, prompts: Sequence[Prompting]) -> Tensor:
+        return self.linear(images.flatten(1))
+
+
+class TinyHead(Head[TinyHeadSpec]):
+    def __init__(self, spec: TinyHeadSpec, setup: Setup) -> None:
+        super().__init__(spec, setup)
+        self.linear = nn.Linear(setup.width, len(setup.classes))
+
+    def forward(self, features: Tensor, route: Tensor) -> Tensor:
+        return self.linear(features)
