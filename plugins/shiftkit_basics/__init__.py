@@ -1,0 +1,87 @@
+"""Parts that belong to no one paper."""
+
+from pydantic import Field
+
+from shiftkit import DatasetSpec, HeadSpec, LossSpec, Spec, TransformSpec, hookimpl
+
+SHIFTKIT_INTERFACE = 1
+
+
+class LinearSpec(HeadSpec):
+    """A linear classifier."""
+
+    use: str = "linear"
+    implementation = "shiftkit_basics.heads:Linear"
+
+
+class CrossEntropySpec(LossSpec):
+    """Cross-entropy against a stream's labels or pseudo-labels, hard or soft."""
+
+    use: str = "cross-entropy"
+    implementation = "shiftkit_basics.losses:CrossEntropy"
+
+    smoothing: float = Field(0.0, ge=0, lt=1, description="Share spread evenly over the classes")
+
+    def needs(self) -> set[str]:
+        return {"labels"}
+
+
+class EntropySpec(LossSpec):
+    """The mean entropy of each prediction. Minimising it makes predictions confident."""
+
+    use: str = "entropy"
+    implementation = "shiftkit_basics.losses:Entropy"
+
+    labelled_only: bool = Field(False, description="Weigh rows as the stream's labels do")
+
+    def needs(self) -> set[str]:
+        return {"labels"} if self.labelled_only else set()
+
+
+class CropFlipSpec(TransformSpec):
+    """A random crop to the backbone's size, and a random mirror."""
+
+    use: str = "crop-flip"
+    implementation = "shiftkit_basics.augment:CropFlip"
+
+    flip: bool = Field(True, description="Mirror half of the images, left to right")
+
+
+class ShiftRotateSpec(TransformSpec):
+    """A random shift by whole pixels, then a random rotation and zoom, on black."""
+
+    use: str = "shift-rotate"
+    implementation = "shiftkit_basics.augment:ShiftRotate"
+
+    shift: float = Field(1 / 7, ge=0, le=0.5, description="Largest shift, as a share of the side")
+    degrees: float = Field(10.0, ge=0, le=180, description="Largest rotation either way")
+    zoom: float = Field(0.0, ge=0, lt=1, description="Largest change of scale either way")
+
+
+class PrintedDigitsSpec(DatasetSpec):
+    """Digits rendered from matplotlib's fonts, white on black."""
+
+    use: str = "printed-digits"
+    implementation = "shiftkit_basics.digits:PrintedDigits"
+
+    per_class: int = Field(200, ge=1, description="Images of each digit")
+
+
+class HandwrittenDigitsSpec(DatasetSpec):
+    """scikit-learn's 1,797 handwritten digits (Alpaydin and Kaynak, 1998), white on black."""
+
+    use: str = "handwritten-digits"
+    implementation = "shiftkit_basics.digits:HandwrittenDigits"
+
+
+@hookimpl
+def shiftkit_parts() -> list[type[Spec]]:
+    return [
+        LinearSpec,
+        CrossEntropySpec,
+        EntropySpec,
+        CropFlipSpec,
+        ShiftRotateSpec,
+        PrintedDigitsSpec,
+        HandwrittenDigitsSpec,
+    ]

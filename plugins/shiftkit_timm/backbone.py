@@ -1,0 +1,106 @@
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import timm
+import torch
+from torch import Tensor, nn
+
+from shiftkit import ShiftkitError, did_you_mean
+from shiftkit.parts import Backbone, Preprocessing, Prompting, Setup
+from shiftkit_timm import TimmSpec
+
+
+class Timm(Backbone[TimmSpec]):
+    def __init__(self, spec: TimmSpec, setup: Setup) -> None:
+        super().__init__(spec, setup)
+        size = setup.preprocessing.size
+        if spec.pretrained and not setup.restoring:
+            self.network = _create_pretrained(spec, size)
+        else:
+            self.network = _create(spec, size)
+        self.width = _output_width(self.network, setup.preprocessing)
+
+    @classmethod
+    def preprocessing(cls, spec: TimmSpec, size: tuple[int, int] | None) -> Preprocessing:
+        config = _config(spec)
+        own = Preprocessing(
+            size=size or config.input_size[1:],
+            mean=tuple(config.mean),
+            std=tuple(config.std),
+            crop=min(config.crop_pct, 1.0),
+            resize="squash" if config.crop_mode == "squash" else "crop",
+            interpolation=config.interpolation,
+        )
+        if spec.pretrained and not (spec.weights or config.has_weights):
+            raise ShiftkitError(
+                f"model.backbone.name: timm has no weights for '{spec.name}'. Choose another "
+                "model, or set model.backbone.pretrained=false."
+            )
+        if spec.weights and not (spec.pretrained and os.path.isfile(spec.weights)):
+            problem = (
+                f"there is no file {spec.weights}" if spec.pretrained else "`pretrained` is off"
+            )
+            raise ShiftkitError(f"model.backbone.weights: {problem}. Mend or remove the key.")
+        if own.size != tuple(config.input_size[1:]):
+            try:
+                _output_width(_create(spec, own.size), own)
+            except (AssertionError, RuntimeError, TypeError, ValueError) as error:
+                raise ShiftkitError(
+                    f"data.image_size: '{spec.name}' cannot take {own.size[0]}x{own.size[1]} "
+                    f"images. Its own size is {config.input_size[1]}."
+                ) from error
+        return own
+
+    def encode(self, images: Tensor, prompts: Sequence[Prompting]) -> Tensor:
+        return self.network(images)
+
+    def weights_origin(self) -> str | None:
+        if not self.spec.pretrained:
+            return None
+        name = f"{_name(self.spec).partition('.')[0]}.{_config(self.spec).tag}"
+        return f"{self.spec.weights or name} (timm {timm.__version__})"
+
+
+def _name(spec: TimmSpec) -> str:
+    """timm's own models are also known by their names on the hub."""
+    return spec.name.removeprefix("hf-hub:").removeprefix("hf_hub:").removeprefix("timm/")
+
+
+def _config(spec: TimmSpec) -> Any:
+    architecture, _, tag = _name(spec).partition(".")
+    if not timm.is_model(architecture):
+        remedy = did_you_mean(architecture, timm.list_models())
+        raise ShiftkitError(f"model.backbone.name: timm has no model '{spec.name}'. {remedy}")
+    try:
+        return timm.get_pretrained_cfg(_name(spec)) or timm.models.PretrainedCfg()
+    except RuntimeError:
+        tags = [name.partition(".")[2] for name in timm.list_pretrained(f"{architecture}.*")]
+        raise ShiftkitError(
+            f"model.backbone.name: {architecture} has no weights '{tag}'. {did_you_mean(tag, tags)}"
+        ) from None
+
+
+def _create(spec: TimmSpec, size: tuple[int, int], **options: Any) -> nn.Module:
+    config = _config(spec)
+    if config.fixed_input_size and size != tuple(config.input_size[1:]):
+        options["img_size"] = size
+    return timm.create_model(_name(spec), num_classes=0, **options)
+
+
+def _create_pretrained(spec: TimmSpec, size: tuple[int, int]) -> nn.Module:
+    local = {"file": spec.weights, "custom_load": False} if spec.weights else None
+    try:
+        return _create(spec, size, pretrained=True, pretrained_cfg_overlay=local)
+    except Exception as error:  # the hub client, its transport and the loaders share no base
+        reason = str(error).strip().partition("\n")[0][:200]
+        raise ShiftkitError(
+            f"model.backbone: the weights of '{spec.name}' did not load ({reason}).\n"
+            "Check the network, or name a safetensors file of them in model.backbone.weights."
+        ) from error
+
+
+@torch.no_grad()
+def _output_width(network: nn.Module, preprocessing: Preprocessing) -> int:
+    """Found by trying: some models have a layer after the width that they declare."""
+    return network.eval()(torch.zeros(1, preprocessing.channels, *preprocessing.size)).shape[1]
