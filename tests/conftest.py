@@ -1,0 +1,76 @@
+import sys
+
+import pytest
+
+import shiftkit
+from shiftkit.cli import main
+from shiftkit.discovery.catalog import installed
+from support import QUICK, write_domain
+
+
+@pytest.fixture(autouse=True)
+def in_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def source(tmp_path_factory):
+    return write_domain(tmp_path_factory.mktemp("data") / "source", seed=0)
+
+
+@pytest.fixture(scope="session")
+def target(tmp_path_factory):
+    return write_domain(tmp_path_factory.mktemp("data") / "target", seed=1, brightness=60)
+
+
+@pytest.fixture
+def train(source, target):
+    """Runs a recipe for a moment on the two small domains."""
+
+    def train(recipe="shot-digits", set=None, **changes):
+        stages = shiftkit.check(recipe).recipe.stages
+        quick = {key: value for key, value in QUICK.items() if key.split(".")[1] in stages}
+        changes = {"source": source, "target": target, "backbone": "lenet"} | changes
+        return shiftkit.run(recipe, set=quick | (set or {}), progress=False, **changes)
+
+    return train
+
+
+@pytest.fixture(scope="session")
+def finished(source, target, tmp_path_factory):
+    """One finished run, for tests that only read it."""
+    out = tmp_path_factory.mktemp("finished") / "run"
+    longer = QUICK | {"stages.source.epochs": 12}
+    return shiftkit.run("shot-digits", source=source, target=target, out=out, set=longer)
+
+
+@pytest.fixture
+def cli(capsys):
+    """Calls the command line in this process. Returns the exit code, stdout and stderr."""
+
+    def cli(*arguments):
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as stop:
+            main([str(argument) for argument in arguments])
+        return stop.value.code, *capsys.readouterr()
+
+    return cli
+
+
+@pytest.fixture
+def install(tmp_path, monkeypatch):
+    """Makes a module, given as its source, an installed plugin for one test."""
+
+    def install(name, code):
+        site = tmp_path / "site"
+        metadata = site / f"{name}-1.0.dist-info"
+        metadata.mkdir(parents=True)
+        (metadata / "METADATA").write_text(f"Name: {name}\nVersion: 1.0\n")
+        (metadata / "entry_points.txt").write_text(f"[shiftkit]\n{name} = {name}\n")
+        (site / f"{name}.py").write_text(code)
+        monkeypatch.syspath_prepend(site)
+        sys.modules.pop(name, None)
+        installed.cache_clear()
+
+    yield install
+    installed.cache_clear()

@@ -1,0 +1,207 @@
+"""The one loop, on the shapes that the papers need, and the work that it must not repeat."""
+
+from collections import Counter
+from pathlib import Path
+
+import pytest
+import torch
+
+import shiftkit
+import stand_ins
+from shiftkit import ShiftkitError
+from shiftkit.discovery.catalog import Plugin, installed
+from shiftkit.engine.model import Model
+from shiftkit.engine.optimizer import Optimizer
+from shiftkit_basics.losses import CrossEntropy
+from support import events, identical, weights, write_domain
+
+DRAFTS = Path(__file__).parent / "drafts"
+
+
+@pytest.fixture(autouse=True)
+def with_stand_ins():
+    installed().add(Plugin("stand-ins"), lambda: stand_ins)
+    assert installed().plugins[-1].error is None
+    yield
+    installed.cache_clear()
+
+
+@pytest.fixture
+def draft(source, target, tmp_path):
+    third = write_domain(tmp_path / "third", seed=5, brightness=30)
+    data = {
+        "ape": {"source": source, "target": target, "set": {"data.labelled_target": third}},
+        "ldaucid": {"source": source, "target": [target, third]},
+        "conda": {"source": source, "target": [target, third]},
+        "ebtsa": {"source": [source, target, third]},
+        "dualprompt": {"source": [source, target]},
+        "s-prompts": {"source": [source, target]},
+    }
+
+    def draft(name, **changes):
+        given = data.get(name, {"source": source, "target": target})
+        return shiftkit.run(DRAFTS / f"{name}.toml", progress=False, **given | changes)
+
+    return draft
+
+
+def spy(monkeypatch, cls, method, note):
+    """Notes something of every call to a method."""
+    notes, original = [], getattr(cls, method)
+
+    def noting(*arguments, **options):
+        notes.append(note(*arguments))
+        return original(*arguments, **options)
+
+    monkeypatch.setattr(cls, method, noting)
+    return notes
+
+
+@pytest.mark.parametrize(
+    "name", sorted({path.stem for path in DRAFTS.glob("*.toml")} - {"t2i-adapter"})
+)
+def test_a_draft_trains_repeats_and_reloads(name, draft, target):
+    run = draft(name)
+    assert identical(weights(run), weights(draft(name)))
+    stages = shiftkit.check(DRAFTS / f"{name}.toml").recipe.stages
+    for stage, terms in {e["stage"]: e["losses"] for e in events(run, "train")}.items():
+        assert {term.partition(".")[0] for term in terms} == stages[stage].losses.keys()
+    reloaded = shiftkit.load(run.folder).predict(target)
+    assert torch.equal(reloaded.probabilities, run.predict(target).probabilities)
+
+
+def test_two_updates_share_rows_but_not_passes(draft, monkeypatch):
+    updates = spy(monkeypatch, Optimizer, "minimise", lambda *_: None)
+    pairs = spy(monkeypatch, stand_ins.MeanGap, "forward", lambda _, a, b: (a.batch, b.batch))
+    passes = spy(monkeypatch, Model, "encode", lambda m, images, *_: (m.head.training, len(images)))
+    run = draft("ape")
+    assert len(updates) == 2 * 3
+    (labelled, unlabelled), (clean, perturbed) = pairs[:2]
+    assert torch.equal(clean.index, torch.cat([labelled.index[8:], unlabelled.index]))
+    assert torch.equal(clean.index, perturbed.index)
+    # Three losses cost two passes. Then come the probe, the clean pass and the perturbed one.
+    assert [rows for training, rows in passes if training] == [16, 16, 24, 24, 24] * 3
+    assert weights(run)["0.neck.norm.num_batches_tracked"] == 3 * 3
+
+
+def test_draws_that_enter_at_the_head_skip_the_backbone(draft, monkeypatch):
+    images = spy(
+        monkeypatch, CrossEntropy, "forward", lambda loss, v: (loss.spec.on, v.batch.images)
+    )
+    run = draft("ldaucid")
+    assert {on for on, pixels in images if pixels is None} == {"classes"}
+    assert weights(run)["0.buffer.domain"].tolist() == [0] * 8 + [1] * 8 + [2] * 8
+    assert weights(run)["0.buffer.values"].dtype == torch.uint8
+
+
+def test_a_chunk_and_a_memory_are_labelled_as_one_set(draft, monkeypatch):
+    seen = spy(
+        monkeypatch, stand_ins.Mixup, "forward", lambda _, v: (v.batch.domain, v.labels.weight)
+    )
+    run = draft("conda")
+    assert [e["statistics"]["seen"] for e in events(run, "fit") if e["part"] == "buffer"] == [
+        42,
+        50,
+    ]
+    assert all(weight.all() for _, weight in seen)
+    assert Counter(torch.cat([domain for domain, _ in seen[-7:]]).tolist()).keys() == {1, 2}
+
+
+def test_each_source_takes_a_step_against_the_others(draft, monkeypatch):
+    domains = spy(monkeypatch, CrossEntropy, "forward", lambda _, v: set(v.batch.domain.tolist()))
+    run = draft("ebtsa")
+    assert domains[0::2] == [{0}, {1}, {2}] * 2
+    assert all(
+        own.isdisjoint(others) for own, others in zip(domains[0::2], domains[1::2], strict=True)
+    )
+    assert len(weights(run)["0.queue.values"]) == 20
+    # Only the second derivative through its own slope reaches the energy.
+    untrained = draft("ebtsa", set={"stages.source.train.energy": False})
+    assert not identical(weights(run, "energy"), weights(untrained, "energy"))
+
+
+@pytest.mark.parametrize(("name", "prompt"), [("dualprompt", "expert"), ("s-prompts", "domain")])
+def test_an_earlier_prompt_stays_as_its_episode_left_it(name, prompt, draft, source):
+    first, both = weights(draft(name, source=source)), weights(draft(name))
+    assert torch.equal(both[f"0.{prompt}.earlier"], first[f"0.{prompt}.current"])
+    assert not torch.equal(both[f"0.{prompt}.current"], first[f"0.{prompt}.current"])
+    assert torch.equal(both["0.backbone.linear.weight"], first["0.backbone.linear.weight"])
+
+
+def test_prediction_asks_the_router(draft, source, target, monkeypatch):
+    run = draft("s-prompts")
+    routes = spy(monkeypatch, stand_ins.Tokens, "forward", lambda _, view: view.route.tolist())
+    run.predict(source)
+    run.predict(target)
+    assert sum(routes[0]) < 21 < sum(routes[1])  # mostly each image's own domain
+
+
+def test_a_prompt_is_refused_on_a_backbone_that_takes_none(draft):
+    with pytest.raises(ShiftkitError, match="needs a backbone that takes tokens"):
+        draft("dualprompt", backbone="lenet")
+
+
+def test_a_run_without_a_classifier(draft, target):
+    run = draft("t2i-adapter")
+    losses = [event["losses"]["denoise"] for event in events(run, "train")]
+    assert losses[-1] < losses[0] / 2
+    with pytest.raises(ShiftkitError, match="trained no classifier"):
+        shiftkit.predict(run.folder, target)
+
+
+def test_an_epoch_covers_every_row_in_batches_of_one_size(train, monkeypatch):
+    seen = spy(monkeypatch, CrossEntropy, "forward", lambda _, view: view.batch.index.tolist())
+    train()
+    first, second = (
+        [row for batch in epoch for row in batch] for epoch in (seen[-6:-3], seen[-3:])
+    )
+    assert {len(batch) for batch in seen} == {16}
+    assert set(first) == set(second) == set(range(42, 84))
+    assert first != second
+
+
+def test_labelling_and_scoring_share_a_pass(train, monkeypatch):
+    passes = spy(monkeypatch, Model, "encode", lambda m, images, *_: (m.neck.training, len(images)))
+    train(set={"precision": "fp32"})
+    assert passes.count((False, 42)) == 3  # before each of two epochs, and after the last
+
+
+def test_a_frozen_backbone_sees_each_image_once(train, monkeypatch):
+    passes = spy(monkeypatch, Model, "encode", lambda _, images, *a: len(images))
+    frozen = {"stages.adapt.train.backbone": False, "stages.source.epochs": 0, "precision": "fp32"}
+    run = train(set=frozen | {"stages.adapt.epochs": 5})
+    assert sorted(passes) == [4, 42]  # the held-out source images, and the target
+    assert run.metrics["before"] != run.metrics["after"]
+
+
+def test_only_the_backbone_runs_in_bf16(train, monkeypatch):
+    from shiftkit_shot.digit_networks import LeNet
+
+    low = spy(monkeypatch, LeNet, "encode", lambda *_: torch.is_autocast_enabled("cpu"))
+    kinds = spy(monkeypatch, CrossEntropy, "forward", lambda _, view: view.logits.dtype)
+    train(set={"precision": "bf16"})
+    assert (low[0], low[-1]) == (True, False)  # training, and the final scores
+    assert set(kinds) == {torch.float32}
+
+
+def test_a_shot_step_reads_nothing_back_from_the_device(train, monkeypatch):
+    from torch.utils._python_dispatch import TorchDispatchMode
+
+    from shiftkit.engine.loop import StageRun
+
+    operations, total_loss = set(), StageRun._total_loss
+
+    class Recorder(TorchDispatchMode):
+        def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+            operations.add(operation.overloadpacket.__name__)
+            return operation(*args, **kwargs or {})
+
+    def recorded(*arguments):
+        with Recorder():
+            return total_loss(*arguments)
+
+    monkeypatch.setattr(StageRun, "_total_loss", recorded)
+    for recipe in ("shot", "shot-digits"):
+        train(recipe)
+    assert {"convolution", "searchsorted"} <= operations
+    assert not operations & {"_local_scalar_dense", "nonzero", "masked_select"}

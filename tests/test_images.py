@@ -1,0 +1,114 @@
+"""Decoding, the store, and augmentation."""
+
+import math
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+from shiftkit import ShiftkitError
+from shiftkit.data import store
+from shiftkit.data.images import decode_into
+from shiftkit.data.listing import Listing
+from shiftkit.parts import Preprocessing
+from shiftkit_basics.augment import random_crop, random_mirror, random_shift, rotate_and_zoom
+from support import identical, weights
+
+GREY = np.random.default_rng(0).integers(0, 256, (8, 12), dtype=np.uint8)
+
+
+def decoded(image, name, **options):
+    image.save(name, **options)
+    preprocessing = Preprocessing((8, 12))
+    pixels = store.allocate(1, preprocessing)
+    assert not decode_into(pixels, [name], preprocessing)
+    return pixels[0]
+
+
+@pytest.mark.parametrize(
+    ("image", "name"),
+    [
+        (Image.fromarray(GREY), "grey.bmp"),
+        (Image.fromarray(GREY).convert("P"), "palette.gif"),
+        (Image.fromarray(GREY).convert("RGBA"), "opaque.png"),
+        (Image.fromarray(GREY).convert("CMYK"), "print.tif"),
+        (Image.fromarray(GREY.astype(np.uint16) * 257), "deep.png"),
+        (Image.fromarray(GREY.astype(np.uint16) * 257), "deep.tif"),
+        (Image.fromarray(GREY.astype(np.float32) / 255), "float.tif"),
+    ],
+)
+def test_every_mode_gives_the_same_pixels(image, name):
+    assert (decoded(image, name) == GREY[..., None]).all()
+
+
+def test_exif_rotation_is_undone():
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    assert (decoded(Image.fromarray(np.rot90(GREY)), "turned.png", exif=exif)[..., 0] == GREY).all()
+
+
+def test_transparency_is_white():
+    assert (decoded(Image.new("RGBA", (12, 8)), "clear.png") == 255).all()
+
+
+def test_the_store_orders_rows_by_content_and_knows_where_each_came_from():
+    shades = list(range(0, 250, 5))
+
+    def build(shades):
+        images = [Image.new("L", (100, 100), shade) for shade in shades]
+        listing = Listing("", ["missing.png", *images], [None] * 51)
+        return store.build_store([listing, listing], Preprocessing((4, 4)), lambda n: None)
+
+    built = build(shades)
+    assert torch.equal(built.images, build(shades[::-1]).images)
+    assert list(built.unreadable) == ["missing.png"]
+    for shelf in built.shelves:
+        assert built.images[shelf.rows, 0, 0, 0].tolist() == [
+            shades[p - 1] for p in shelf.positions
+        ]
+
+
+def test_a_store_on_disk_trains_the_same(train, monkeypatch, tmp_path):
+    in_memory = weights(train())
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    monkeypatch.setattr(store, "MOST_BYTES_IN_MEMORY", 0)
+    assert isinstance(store.allocate(1, Preprocessing((4, 4))), np.memmap)
+    assert identical(in_memory, weights(train()))
+
+
+def test_unreadable_images_are_named_together_and_skipped_only_on_request(train, target, tmp_path):
+    damaged = shutil.copytree(target, tmp_path / "damaged")
+    (damaged / "empty.jpg").touch()
+    (damaged / "cut.png").write_bytes(next(target.rglob("*.png")).read_bytes()[:200])
+    with pytest.raises(ShiftkitError, match=r"(?s)cut.png.*empty.jpg.*skip_unreadable"):
+        train(target=damaged, out="out")
+    assert not (tmp_path / "out").exists()
+    run = train(target=damaged, set={"data.skip_unreadable": True})
+    assert identical(weights(run), weights(train()))
+    assert len(run.metrics["unreadable"]) == 2
+
+
+def test_each_image_gets_its_own_crop_and_mirror():
+    torch.manual_seed(0)
+    image = torch.arange(2 * 4 * 6).view(2, 4, 6)
+    crops = random_mirror(random_crop(image.expand(400, -1, -1, -1), (3, 4)))
+    windows = [image[:, y : y + 3, x : x + 4] for y in range(2) for x in range(3)]
+    possible = {str(each.tolist()) for window in windows for each in (window, window.flip(2))}
+    assert {str(crop.tolist()) for crop in crops} == possible
+
+
+@pytest.mark.parametrize(("side", "most"), [(28, 4), (56, 8)])
+def test_the_shift_follows_the_image_size(side, most):
+    torch.manual_seed(0)
+    images = torch.zeros(300, 1, side, side)
+    images[:, :, side // 2, side // 2] = 1
+    moved = random_shift(images, 1 / 7).nonzero()[:, 2] - side // 2
+    assert set(moved.tolist()) == set(range(-most, most + 1))
+
+
+def test_rotation_is_rigid_in_an_oblong_image():
+    image = torch.rand(1, 1, 4, 8)
+    turned = rotate_and_zoom(image, torch.tensor([math.pi / 2]), torch.ones(1))
+    assert torch.equal(turned[..., 2:6], image[..., 2:6].rot90(1, (2, 3)))

@@ -1,0 +1,117 @@
+"""Folders and lists as people have them."""
+
+import unicodedata
+from pathlib import Path
+
+import pytest
+
+import shiftkit
+from shiftkit import ShiftkitError
+from shiftkit.data.classes import ordered_classes
+from shiftkit.data.listing import list_images
+
+
+def touch(*names):
+    for name in names:
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).touch()
+
+
+def entries(path, classes=None):
+    listing = list_images(path, classes)
+    return dict(zip(listing.images, listing.labels, strict=True))
+
+
+def test_class_folders_among_clutter():
+    touch("d/images/cat/a.JPG", "d/images/cat/night/b.png", "d/images/dog/c.webp")
+    touch("d/.DS_Store", "d/notes.txt", "d/images/cat/._a.JPG", "d/images/cat/Thumbs.db")
+    touch("d/__MACOSX/x.jpg", "d/images/.ipynb_checkpoints/x.png", "d/images/empty/.keep")
+    Path("d/images/dog/loop").symlink_to(Path("d/images").resolve())
+    assert list(entries("d").values()) == ["cat", "cat", "dog"]
+
+
+def test_classes_match_by_name_not_by_position():
+    korean = "고양이"
+    touch(
+        "d/DOG/a.jpg", f"d/{unicodedata.normalize('NFD', korean)}/b.jpg", "d/eel/c.jpg", "d/d.jpg"
+    )
+    classes = ("ant", "dog", korean)
+    assert list_images("d", classes).label_numbers(classes) == [1, -1, -1, 2]
+    assert list_images("d", classes).label_numbers(classes, "unknown") == [1, -1, 3, 2]
+
+
+def test_folders_by_date_are_not_labels():
+    touch("d/2026-01/a.jpg", "d/2026-02/night/b.jpg")
+    assert list_images("d", ["cat"]).label_numbers(["cat"], "unknown") == [-1, -1]
+
+
+def test_numbers_sort_as_numbers():
+    assert ordered_classes([["10", "2"], ["02", "b", "A"]]) == ("2", "10", "A", "b")
+
+
+@pytest.mark.parametrize(
+    ("files", "message"),
+    [
+        (["d/a.jpg", "d/b.jpg"], "2 images in .* have no class"),
+        (["d/cat/a.jpg", "d/dog/b.jpg", "d/c.jpg"], "have no class .*c.jpg"),
+        (["d/cat/a.jpg"], "needs two classes"),
+        (["d/train/cat/a.jpg", "d/val/cat/b.jpg"], "holds the splits train, val.*d/train"),
+        (["d/7/a.jpg", "d/07/b.jpg"], "has both '07' and '7'"),
+        (["d/notes.txt"], "holds no images"),
+    ],
+)
+def test_sources_that_define_no_classes(files, message):
+    touch(*files)
+    with pytest.raises(ShiftkitError, match=f"data.source: .*{message}"):
+        shiftkit.check("shot", source="d")
+
+
+LISTS = {
+    "plain": "my cat.jpg tabby cat\nsub/b,c.png dog\n",
+    "plain, quoted, tabs": '"my cat.jpg"\ttabby cat\n./sub/b,c.png\tdog',
+    "windows": "\ufeffmy cat.jpg tabby cat\r\n\r\nsub\\b,c.png  dog \r\n",
+    "comments": "# made on Monday\nmy cat.jpg tabby cat\n# more\nsub/b,c.png dog\n",
+    "csv": 'path,label\nmy cat.jpg,tabby cat\n"sub/b,c.png",dog\n',
+    "no header": 'my cat.jpg, tabby cat\n"sub/b,c.png", dog\n',
+    "semicolons, title": "Pets;\n;\nFile;Class\nmy cat.jpg;tabby cat\n;\nsub/b,c.png;dog\n",
+    "other columns": 'id,Label,note,image\n1,tabby cat,x,my cat.jpg\n2,dog,,"sub/b,c.png"\n',
+    "repeated": "my cat.jpg tabby cat\nsub/b,c.png dog\nmy cat.jpg tabby cat\n",
+}
+
+
+@pytest.mark.parametrize("form", LISTS)
+def test_lists(form):
+    touch("d/my cat.jpg", "d/sub/b,c.png")
+    Path("d/list.txt").write_bytes(LISTS[form].encode())
+    assert entries("d/list.txt") == {"d/my cat.jpg": "tabby cat", "d/sub/b,c.png": "dog"}
+
+
+def test_a_list_without_labels():
+    touch("a b.jpg", "c,d.jpg")
+    Path("list.csv").write_text("path\na b.jpg\nc,d.jpg\n")
+    assert entries("list.csv") == {"a b.jpg": None, "c,d.jpg": None}
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (b"a.jpg,cat,x\nb.jpg,dog,y\n", "several columns could hold the label"),
+        (b"path,label\na.jpg,cat, big\n", "quote any cell"),
+        (b"a.jpg cat\nb.jgp dog\n", "line 2: 'b.jgp' does not name an image"),
+        (b"path,label\na.jgp,cat\nb.jpg,dog\n", "line 2: 'a.jgp' does not name an image"),
+        (b"a.jpg cat\na.jpg dog\n", "line 2: a.jpg has two labels"),
+        ("a.jpg caf\xe9".encode("latin-1"), "UTF-8"),
+    ],
+)
+def test_ambiguous_lists(text, message):
+    Path("list.csv").write_bytes(text)
+    with pytest.raises(ShiftkitError, match=message):
+        list_images("list.csv")
+
+
+def test_a_list_trains_like_its_folder(train, source):
+    from support import identical, weights
+
+    lines = [f"{path} {path.parent.name}" for path in sorted(source.rglob("*.png"), reverse=True)]
+    Path("source.txt").write_text("\n".join(lines))
+    assert identical(weights(train()), weights(train(source="source.txt")))
