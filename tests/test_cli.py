@@ -16,7 +16,7 @@ def test_run_predict_evaluate(cli, source, target):
         "run", "shot-digits", "--source", source, "--target", target, "--out", "r", *SHORT
     )
     assert code == 0
-    assert "before -> after" in out
+    assert out.split()[:2] == ["before", "after"]
     assert "adapt: 1/1 in" in err
     assert "\x1b" not in out + err
     assert cli("predict", "r", target, "--out", "labels.csv")[0] == 0

@@ -166,6 +166,7 @@ def test_open_set_stores_its_threshold(train, tmp_path):
     assert weights(run, "predictor")["0.predictor.threshold"] == fitted["threshold"]
     assert 0 < events(run, "fit")[0]["statistics"]["labelled"] < 1
     assert target_scores(run)["support"]["unknown"] == 14
+    assert target_scores(run, "before")["predicted"]["unknown"] == 0
 
     loaded = shiftkit.load(run.folder)
     together = {row.path: row.label for row in loaded.predict(wider)}

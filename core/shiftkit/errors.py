@@ -11,7 +11,7 @@ class ShiftkitError(Exception):
 def did_you_mean(name: str, known: Iterable[str]) -> str:
     """The remedy for an unknown name: the closest known one, or else the choices."""
     choices = sorted(known)
-    if close := get_close_matches(name, choices, n=1):
+    if close := get_close_matches(name.lower(), choices, n=1):
         return f"Did you mean '{close[0]}'?"
     return f"Choose from: {some_of(choices, 12)}." if choices else "There are none to choose from."
 

@@ -11,7 +11,7 @@ from shiftkit_shot import EntropyRejectSpec
 
 def uncertainty(probabilities: Tensor) -> Tensor:
     """H(p) / ln K for each row of p [N, K]: 0 when certain, 1 when uniform."""
-    return entropy(probabilities) / math.log(probabilities.shape[1])
+    return (entropy(probabilities) / math.log(probabilities.shape[1])).clamp_max(1)
 
 
 def two_means_threshold(values: Tensor) -> Tensor:
@@ -34,7 +34,7 @@ class EntropyReject(Predictor[EntropyRejectSpec]):
 
     def __init__(self, spec: EntropyRejectSpec, setup: Setup) -> None:
         super().__init__(spec, setup)
-        self.register_buffer("threshold", torch.tensor(0.5))
+        self.register_buffer("threshold", torch.tensor(1.0))  # until fitted, it rejects nothing
 
     def fit(self, rows: Rows) -> Statistics:
         doubt = uncertainty(rows.probabilities)
@@ -44,6 +44,7 @@ class EntropyReject(Predictor[EntropyRejectSpec]):
 
     def forward(self, view: View) -> Tensor:
         """A rejected image's last column grows from 1/2 at the threshold to 1 when uniform."""
-        excess = (uncertainty(view.probabilities) - self.threshold) / (1 - self.threshold)
-        unknown = torch.where(excess > 0, (1 + excess.clamp_max(1)) / 2, 0)[:, None]
+        doubt = uncertainty(view.probabilities)
+        excess = (doubt - self.threshold) / (1 - self.threshold)
+        unknown = torch.where(doubt > self.threshold, (1 + excess) / 2, 0)[:, None]
         return torch.cat([(1 - unknown) * view.probabilities, unknown], 1)

@@ -1,5 +1,6 @@
 """The command line: a thin layer over the verbs in `shiftkit`."""
 
+import io
 import sys
 from collections.abc import Callable
 
@@ -30,6 +31,8 @@ def make_app() -> typer.Typer:
 
 
 def main(arguments: list[str] | None = None) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a class's name may not fit its encoding
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         make_app()(arguments, prog_name="shiftkit")
     except (ShiftkitError, OSError) as error:

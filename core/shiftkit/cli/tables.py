@@ -12,6 +12,11 @@ from shiftkit.recipe.schema import Stage
 
 # Output that goes to a file or a pipe keeps each row on one line.
 UNWRAPPED = 1000
+MEASURES = {
+    "accuracy": "accuracy",
+    "balanced_accuracy": "balanced accuracy",
+    "confidence": "mean confidence",
+}
 
 
 def show_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
@@ -31,36 +36,30 @@ def show_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> Non
 
 def show_outcome(metrics: Mapping[str, Any]) -> None:
     """Each set before and after, with what can be said of it when it has no labels."""
-    before, after = metrics.get("before", {}), metrics["after"]
-
-    def change(name: str, key: str) -> str:
-        values = [sets[name][key] for sets in (before, after) if key in sets.get(name, ())]
-        return " -> ".join(map(_percent, values)) or "no labels"
-
-    keys = ("accuracy", "balanced_accuracy", "confidence")
-    rows = [
-        (
-            name,
-            scores["images"],
-            *(change(name, key) for key in keys),
-            *([_percent(scores["changed"])] if before else []),
-        )
-        for name, scores in after.items()
-    ]
-    if not rows:
-        return
-    print("\nIn percent, before -> after:" if before else "\nIn percent:")
-    headings = ("set", "images", "accuracy", "balanced", "confidence")
-    show_table((*headings, "changed") if before else headings, rows)
-    for name, scores in after.items():
-        _mention_unscored(scores, f" in {name}")
+    moments = [moment for moment in ("before", "after") if moment in metrics]
+    rows: list[Sequence[str]] = []
+    for name, after in metrics["after"].items():
+        unlabelled = "" if "accuracy" in after else ", no labels"
+        rows.append([f"{name} ({after['images']} images{unlabelled})"])
+        rows += [
+            [f"  {title}", *(_percent(metrics[moment][name][key]) for moment in moments)]
+            for key, title in MEASURES.items()
+            if key in after
+        ]
+        if "before" in moments:
+            rows.append(["  predictions changed", "", _percent(after["changed"])])
+    if rows:
+        print()
+        show_table(("", *moments), rows)
+    for name, after in metrics["after"].items():
+        _mention_unscored(after, f" in {name}")
 
 
 def show_scores(scores: Mapping[str, Any]) -> None:
     rows = [(name, n, _percent(scores["recall"][name])) for name, n in scores["support"].items()]
-    show_table(("class", "images", "recall %"), rows)
-    print(f"\naccuracy {_percent(scores['accuracy'])}% on {scores['scored']} images")
-    print(f"balanced accuracy {_percent(scores['balanced_accuracy'])}%")
+    show_table(("class", "images", "recall"), rows)
+    print(f"\naccuracy {_percent(scores['accuracy'])} on {scores['scored']} images")
+    print(f"balanced accuracy {_percent(scores['balanced_accuracy'])}")
     _mention_unscored(scores)
 
 
@@ -70,7 +69,7 @@ def _mention_unscored(scores: Mapping[str, Any], where: str = "") -> None:
 
 
 def _percent(share: float) -> str:
-    return f"{100 * share:.1f}"
+    return f"{share:.1%}"
 
 
 def show_plan(plan: Plan) -> None:

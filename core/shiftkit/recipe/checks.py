@@ -15,9 +15,10 @@ def refuse(place: str, problem: str) -> NoReturn:
 
 
 def check_wiring(recipe: Recipe, episodes: list[Episode]) -> None:
+    if not (recipe.stages and (recipe.model.specs() or recipe.parts)):
+        missing = "model" if recipe.stages else "stages"
+        refuse(missing, 'it is missing. Write it, or build on a recipe with `extends = "NAME"`.')
     _check_model(recipe)
-    if not recipe.stages:
-        refuse("stages", 'there are none. Add one, or build on a recipe with `extends = "NAME"`.')
     usage = Usage(recipe)
     for name, stage in recipe.stages.items():
         if stage.episodes == "target" and not any(map(stage.runs_in, episodes)):
