@@ -205,3 +205,21 @@ def test_a_shot_step_reads_nothing_back_from_the_device(train, monkeypatch):
         train(recipe)
     assert {"convolution", "searchsorted"} <= operations
     assert not operations & {"_local_scalar_dense", "nonzero", "masked_select"}
+
+
+def test_a_labeler_is_fitted_on_all_of_a_joined_stream(train, monkeypatch):
+    seen = spy(monkeypatch, CrossEntropy, "forward", lambda _, view: view.labels.weight)
+    both = {"join": ["source", "target"], "labels": "clusters"}
+    changes = {
+        "streams.both": both,
+        "streams.target": False,
+        "stages.adapt.losses.pseudo.on": "both",
+    }
+    train(set=changes | {"scenario": "unsupervised"})
+    assert seen[-1].tolist() == [1] * 32
+
+
+def test_a_part_with_nothing_to_train_is_refused_before_any_stage_runs(train):
+    with pytest.raises(ShiftkitError, match=r"stages.adapt.train.entropy: it has no parameters"):
+        train(out="run", set={"stages.adapt.train.entropy": 0.1})
+    assert not Path("run").exists()

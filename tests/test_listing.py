@@ -45,6 +45,27 @@ def test_folders_by_date_are_not_labels():
     assert list_images("d", ["cat"]).label_numbers(["cat"], "unknown") == [-1, -1]
 
 
+def test_numbered_folders_are_not_numbered_classes():
+    touch("dates/2026/04/a.jpg", *(f"cameras/1/{digit}/a.jpg" for digit in "345"))
+    assert list_images("dates", "012345").labels == [None]
+    assert list_images("cameras", "012345").labels == ["3", "4", "5"]
+
+
+def test_sources_that_do_not_belong_together():
+    touch("d/cat/a.jpg", "d/train/b.jpg", "e/0/a.jpg", "e/1/b.jpg")
+    assert shiftkit.check("shot", source="d").missing_data() == ["--target PATH"]
+    with pytest.raises(ShiftkitError, match="would be trained on with labels"):
+        shiftkit.check("shot", source="d", target="d/cat")
+    with pytest.raises(ShiftkitError, match="shares no class"):
+        shiftkit.check("shot", source=["d", "e"])
+
+
+@pytest.mark.parametrize("header", [",path", "id,filename"])
+def test_row_numbers_are_not_labels(header):
+    Path("list.csv").write_text(f"{header}\n0,a.jpg\n1,b.jpg\n")
+    assert list_images("list.csv").labels == [None, None]
+
+
 def test_numbers_sort_as_numbers():
     assert ordered_classes([["10", "2"], ["02", "b", "A"]]) == ("2", "10", "A", "b")
 
@@ -56,8 +77,10 @@ def test_numbers_sort_as_numbers():
         (["d/cat/a.jpg", "d/dog/b.jpg", "d/c.jpg"], "have no class .*c.jpg"),
         (["d/cat/a.jpg"], "needs two classes"),
         (["d/train/cat/a.jpg", "d/val/cat/b.jpg"], "holds the splits train, val.*d/train"),
+        (["d/seg_train/cat/a.jpg", "d/test1/b.jpg"], "holds the splits seg_train, test1"),
+        ([f"d/{site}/{name}/a.jpg" for site in "ab" for name in "xyz"], "could be a, b, or"),
         (["d/7/a.jpg", "d/07/b.jpg"], "has both '07' and '7'"),
-        (["d/notes.txt"], "holds no images"),
+        (["d/notes.txt"], "names no images"),
     ],
 )
 def test_sources_that_define_no_classes(files, message):
@@ -99,6 +122,7 @@ def test_a_list_without_labels():
         (b"path,label\na.jpg,cat, big\n", "quote any cell"),
         (b"a.jpg cat\nb.jgp dog\n", "line 2: 'b.jgp' does not name an image"),
         (b"path,label\na.jgp,cat\nb.jpg,dog\n", "line 2: 'a.jgp' does not name an image"),
+        (b"path,label\nfoo,cat\nb.jpg,dog\n", "line 2: 'foo' does not name an image"),
         (b"a.jpg cat\na.jpg dog\n", "line 2: a.jpg has two labels"),
         ("a.jpg caf\xe9".encode("latin-1"), "UTF-8"),
     ],

@@ -79,7 +79,12 @@ def test_backbone_flag(recipe, name):
 
 REFUSALS = {
     "stages.adapt.epocs=5": "stages.adapt.epocs: unknown key. Did you mean 'epochs'",
-    "stages.adpt.epochs=5": "stages.adpt: it has no `losses`",
+    "stages.adpt.epochs=5": "stages.adpt: a new stage needs .*Did you mean 'adapt'",
+    "stages.adapt.losses.psuedo.weight=1": "losses.psuedo: .*Did you mean 'pseudo'",
+    "parts.cluster.rounds=1": "parts.cluster: .*Did you mean 'clusters'",
+    "streams.target.domains=others": "streams.target.domains: 'others' needs several",
+    "stages.adapt.optimizer.method=adam": "optimizer.nesterov: it needs sgd",
+    "device=gpu": "device: 'gpu' is not a device",
     "stages.adapt.epochs=-1": "stages.adapt.epochs: should be greater than or equal to 0",
     "stages.adapt.epochs=true": "stages.adapt.epochs: this is not a switch",
     "stages.adapt.epochs=false": "stages.adapt: say how long",
@@ -133,8 +138,9 @@ def test_the_remedy_for_an_unread_part_works():
 
 
 def test_target_labels_cannot_validate(source, target):
+    Path("link").symlink_to(target)
     with pytest.raises(ShiftkitError, match="must not select"):
-        shiftkit.check("shot", source=source, target=target, set={"data.validation": target})
+        shiftkit.check("shot", source=source, target=target, set={"data.validation": "link"})
 
 
 @pytest.mark.parametrize(

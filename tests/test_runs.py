@@ -61,6 +61,8 @@ def test_a_run_is_replaced_only_when_asked(train):
         train(out="run", seed=1)
     with pytest.raises(ShiftkitError, match="timm has no model"):
         train(out="run", overwrite=True, backbone="nonesuch")
+    with pytest.raises(ShiftkitError, match="became nan"):
+        train(out="run", overwrite=True, set={"stages.adapt.train.neck": 1e30})
     assert contents("run") == before
     train(out="run", seed=1, overwrite=True)
     assert {name for name, data in contents("run").items() if data != before[name]} == FILES
@@ -140,6 +142,12 @@ def test_a_prediction_does_not_depend_on_its_companions(finished, target):
         )
 
 
+def test_predict_takes_several_folders_and_no_arrays(finished, source, target):
+    assert len(finished.predict([source, target])[40:]) == 44
+    with pytest.raises(ShiftkitError, match="paths or PIL images, not Tensor"):
+        finished.predict(torch.zeros(2, 1, 28, 28))
+
+
 def test_predictions_read_back_as_a_list_from_any_folder(finished, target):
     shutil.copytree(target, "new")
     finished.predict("new", out="results/labels.csv")
@@ -149,6 +157,11 @@ def test_predictions_read_back_as_a_list_from_any_folder(finished, target):
 def test_predict_replaces_only_predictions(finished, target):
     for _ in range(2):
         finished.predict(target, out="labels.csv")
+    assert not Path("labels.csv.bak").exists()
+    corrected = Path("labels.csv").read_text().replace(",bar,", ",box,", 1)
+    Path("labels.csv").write_text(corrected)
+    finished.predict(target, out="labels.csv")
+    assert Path("labels.csv.bak").read_text() == corrected
     with pytest.raises(ShiftkitError, match="the list of images"):
         finished.predict("labels.csv", out="labels.csv")
     Path("truth.csv").write_text("path,label\na.jpg,cat\n")

@@ -6,6 +6,7 @@ import shutil
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 from sklearn.cluster import KMeans
 
 import shiftkit
@@ -87,9 +88,8 @@ def test_refreshing_labels_leaves_batch_norm_untouched(train):
     assert identical(weights(before), weights(after, "backbone", "neck", "head"))
 
 
-def test_one_step_equals_the_objective_written_out(train, target):
-    from PIL import Image
-
+@pytest.mark.parametrize("open_set", [False, True])
+def test_one_step_equals_the_objective_written_out(open_set, train, target):
     def layers(state, images):
         functional = torch.nn.functional
         x = images * 2 - 1
@@ -98,9 +98,11 @@ def test_one_step_equals_the_objective_written_out(train, target):
             x = functional.max_pool2d(x, 2).relu()
         return x.flatten(1) @ state["0.neck.linear.weight"].T + state["0.neck.linear.bias"]
 
-    settings = {"precision": "fp32", "model.neck.dropout": 0.0}
+    # Trained for long enough that no image lies between two centroids.
+    settings = {"precision": "fp32", "model.neck.dropout": 0.0, "stages.source.epochs": 15}
     start = weights(train("source-only-digits", set=settings))
     one_step = {"epochs": 1, "batch_size": 64, "train.backbone": False, "losses.pseudo.weight": 0.3}
+    one_step["losses.entropy.labelled_only"] = settings["parts.clusters.open_set"] = open_set
     stepped = train(set=settings | {f"stages.adapt.{k}": v for k, v in one_step.items()})
 
     grey = [Image.open(p).convert("L").resize((28, 28), 2) for p in target.rglob("*.png")]
@@ -112,11 +114,13 @@ def test_one_step_equals_the_objective_written_out(train, target):
         features = (hidden - mean) / (variance + 1e-5).sqrt() * scale + start["0.neck.norm.bias"]
         return features, (features @ rows.T + start["0.head.bias"]).softmax(1)
 
-    labels = centroid_labels(
-        *forward(start["0.neck.norm.running_mean"], start["0.neck.norm.running_var"])
-    )
+    features, p = forward(start["0.neck.norm.running_mean"], start["0.neck.norm.running_var"])
+    known = entropy(p) <= (two_means_threshold(entropy(p)) if open_set else math.inf)
+    assert known.all() != open_set
+    labels = centroid_labels(features[known], p[known])
     p = forward(hidden.mean(0), hidden.var(0, correction=0))[1]
-    loss = entropy(p).mean() - entropy(p.mean(0)) - 0.3 * p[range(len(p)), labels].log().mean()
+    pseudo = -p[known, labels].log().mean()
+    loss = entropy(p[known]).mean() - entropy(p.mean(0)) + 0.3 * pseudo
     gradient = torch.autograd.grad(loss, scale)[0] + 1e-3 * scale
     expected = -0.01 * 11**-0.75 * 1.9 * gradient  # Nesterov's first step is 1 + momentum
     moved = weights(stepped)["0.neck.norm.weight"] - scale

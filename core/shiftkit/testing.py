@@ -12,7 +12,6 @@ from shiftkit.engine.model import Model, settle_preprocessing
 from shiftkit.parts import (
     Backbone,
     Head,
-    Part,
     Preprocessing,
     Prompting,
     Rows,
@@ -43,7 +42,7 @@ def check_part(spec: Spec) -> None:
     with torch.random.fork_rng([]):
         model, part = _build(spec, seed=0)
         pool = _random_rows(model.preprocessing)
-        if type(part).fit is not Part.fit:
+        if part.defines("fit"):
             with torch.no_grad():
                 part.fit(Rows(model, pool))
         output = _use(spec, part, model, pool.rows)

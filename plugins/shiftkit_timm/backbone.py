@@ -103,4 +103,6 @@ def _create_pretrained(spec: TimmSpec, size: tuple[int, int]) -> nn.Module:
 @torch.no_grad()
 def _output_width(network: nn.Module, preprocessing: Preprocessing) -> int:
     """Found by trying: some models have a layer after the width that they declare."""
-    return network.eval()(torch.zeros(1, preprocessing.channels, *preprocessing.size)).shape[1]
+    output = network.eval()(torch.zeros(1, preprocessing.channels, *preprocessing.size))
+    network.train()  # clears what models such as LeViT cache from their weights when evaluating
+    return output.shape[1]

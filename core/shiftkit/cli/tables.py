@@ -74,7 +74,9 @@ def _percent(share: float) -> str:
 
 def show_plan(plan: Plan) -> None:
     recipe = plan.recipe
-    model = ", ".join(f"{name} {spec.use}" for name, spec in recipe.model.specs().items())
+    model = ", ".join(
+        f"{slot} {getattr(spec, 'name', spec.use)}" for slot, spec in recipe.model.specs().items()
+    )
     copies = len(plan.members())
     print(f"{plan.name}: scenario {recipe.scenario}; {model or 'no classifier'}")
     if copies > 1:
@@ -89,8 +91,9 @@ def show_plan(plan: Plan) -> None:
         for name in plan.stages(episode)
     ]
     show_table(("episode", "stage", "length", "trains", "losses", "fits"), rows)
-    needs = " and ".join(plan.missing_data())
-    print(f"The recipe is valid. To run, it needs {needs}." if needs else "The recipe is valid.")
+    print("The recipe is valid. The backbone's name and image size are checked when it runs.")
+    if missing := plan.missing_data():
+        print(f"To run, it needs {' and '.join(missing)}.")
 
 
 def _describe(stage: Stage) -> tuple[str, ...]:

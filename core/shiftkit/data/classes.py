@@ -7,9 +7,13 @@ from collections.abc import Iterable
 from shiftkit.errors import ShiftkitError
 
 
+def folded(name: str) -> str:
+    return unicodedata.normalize("NFC", name.strip().casefold())
+
+
 def class_key(name: str) -> str:
     """Equal for names that differ only as file systems and spreadsheets make them differ."""
-    key = unicodedata.normalize("NFC", name.strip().casefold())
+    key = folded(name)
     whole_number = re.fullmatch(r"0*([0-9]+)(\.0+)?", key)
     return whole_number[1] if whole_number else key
 

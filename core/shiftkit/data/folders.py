@@ -1,18 +1,20 @@
 """Finding the images under a folder, and the level of folders that names their classes."""
 
 import os
+import re
+from collections import defaultdict
 from collections.abc import Collection, Iterator
 from itertools import takewhile
 
-from shiftkit.data.classes import class_key
-from shiftkit.errors import ShiftkitError
+from shiftkit.data.classes import folded
+from shiftkit.errors import ShiftkitError, some_of
 
 # A file with one of these endings is meant as an image: if it cannot be decoded, we say so.
 IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".jp2", ".png", ".bmp", ".gif", ".tif", ".tiff"),
     *(".webp", ".avif", ".heic", ".heif", ".ppm", ".pgm", ".pbm", ".pnm"),
 )
-SPLIT_NAMES = {"train", "training", "val", "valid", "validation", "test", "testing"}
+SPLIT_NAME = re.compile(r"(?<![a-z])(train(ing)?|val(id(ation)?)?|test(ing)?)(?![a-z])", re.I)
 
 Folders = tuple[str, ...]
 
@@ -21,11 +23,13 @@ def is_image_name(name: str) -> bool:
     return name.lower().endswith(IMAGE_SUFFIXES)
 
 
-def read_folder(root: str, known: Collection[str] | None) -> list[tuple[str, str | None]]:
-    """Each image's path and label. `known` holds the keys of the classes, if they are settled."""
+def read_folder(root: str, classes: Collection[str] | None) -> list[tuple[str, str | None]]:
+    """Each image's path and label. Without `classes`, its subfolders define them."""
     images = list(_walk(root, (), frozenset()))
     branches = {folders for _, folders in images}
-    level = _defining_level(root, branches) if known is None else _matching_level(branches, known)
+    level = (
+        _defining_level(root, branches) if classes is None else _matching_level(branches, classes)
+    )
     return [
         (path, folders[level] if level is not None and level < len(folders) else None)
         for path, folders in images
@@ -50,17 +54,35 @@ def _defining_level(root: str, branches: set[Folders]) -> int:
     levels = takewhile(lambda names: len(set(names)) == 1, zip(*branches, strict=False))
     shared = tuple(names[0] for names in levels)
     level = len(shared) - 1 if branches == {shared} and shared else len(shared)
-    splits = {f[level] for f in branches if len(f) > level + 1 and f[level].lower() in SPLIT_NAMES}
-    if len(splits) > 1:
-        inner = os.path.join(root, *shared, max(splits, key=lambda name: "train" in name.lower()))
-        raise ShiftkitError(
-            f"{root} holds the splits {', '.join(sorted(splits))}, not classes. "
-            f"Name one of them, as in {inner}."
-        )
+    inside: dict[str, set[str]] = defaultdict(set)
+    for folders in (each for each in branches if len(each) > level):
+        inside[folders[level]].update(folders[level + 1 : level + 2])
+    _refuse_splits_and_domains(os.path.join(root, *shared), inside)
     return level
 
 
-def _matching_level(branches: set[Folders], known: Collection[str]) -> int | None:
-    """The first level at which some folder is named after a class."""
-    levels = (i for folders in branches for i, f in enumerate(folders) if class_key(f) in known)
-    return min(levels, default=None)
+def _refuse_splits_and_domains(parent: str, inside: dict[str, set[str]]) -> None:
+    """`inside` has the subfolders of each folder that would be a class."""
+    splits = sorted(filter(SPLIT_NAME.search, inside))
+    if len(splits) > 1 and any(inside[name] for name in splits):
+        likely = max(splits, key=lambda name: "train" in name.lower())
+        raise ShiftkitError(
+            f"{parent} holds the splits {', '.join(splits)}, not classes. "
+            f"Name one of them, as in {os.path.join(parent, likely)}."
+        )
+    if len(inside) > 1 and len(repeated := set.intersection(*inside.values())) > len(inside):
+        raise ShiftkitError(
+            f"in {parent}, the classes could be {some_of(sorted(inside), 3)}, or the folders in "
+            f"each of them ({some_of(sorted(repeated), 3)}). Name one of the first, or give a list."
+        )
+
+
+def _matching_level(branches: set[Folders], classes: Collection[str]) -> int | None:
+    """The level at which folders spell the most classes. "04" is a month, and not the class "4"."""
+    names = set(map(folded, classes))
+    found: dict[int, set[str]] = defaultdict(set)
+    for folders in branches:
+        for level, name in enumerate(map(folded, folders)):
+            if name in names:
+                found[level].add(name)
+    return max(sorted(found), key=lambda level: len(found[level]), default=None)

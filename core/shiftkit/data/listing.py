@@ -17,7 +17,7 @@ from shiftkit.recipe.spec import DatasetSpec
 if TYPE_CHECKING:
     from PIL.Image import Image
 
-    # A folder, a list file or one image file; or several files or images.
+    # A folder, a list file or one image file; or several of those, or of PIL images.
     Images = str | os.PathLike[str] | Image | Iterable[str | os.PathLike[str] | Image]
 
 NO_LABEL = -1
@@ -55,14 +55,16 @@ class Listing:
         other = len(classes) if reject_label and are_labels else NO_LABEL
         return [numbers.get(keys[label], other) if label else NO_LABEL for label in self.labels]
 
+    def why_unscorable(self, classes: Sequence[str]) -> str | None:
+        if any(number != NO_LABEL for number in self.label_numbers(classes)):
+            return None
+        found = sorted({label for label in self.labels if label})
+        what = f"none of its labels ({some_of(found)})" if found else "no folder or label"
+        return f"{self.origin} cannot be scored: {what} names a class ({some_of(classes)})."
+
     def require_scorable(self, classes: Sequence[str]) -> None:
-        if all(number == NO_LABEL for number in self.label_numbers(classes)):
-            found = sorted({label for label in self.labels if label})
-            has = f"its labels ({some_of(found)}) match" if found else "no folder or label matches"
-            raise ShiftkitError(
-                f"{self.origin} cannot be scored: {has} none of the classes ({some_of(classes)}). "
-                "Name its class folders or labels after them."
-            )
+        if reason := self.why_unscorable(classes):
+            raise ShiftkitError(f"{reason} Name its class folders or labels after them.")
 
 
 def list_images(images: Images | DatasetSpec, classes: Sequence[str] | None = None) -> Listing:
@@ -75,18 +77,30 @@ def list_images(images: Images | DatasetSpec, classes: Sequence[str] | None = No
         entries = _read_path(origin, classes)
     else:
         origin = "the sequence"
-        entries = [
-            (os.fspath(image) if isinstance(image, os.PathLike) else image, None)
-            for image in (images if isinstance(images, Iterable) else [images])
-        ]
+        several = images if isinstance(images, Iterable) else [images]
+        entries = [entry for each in several for entry in _read_item(each, classes)]
     if not entries:
-        raise ShiftkitError(f"{origin} holds no images (.jpg, .png and the like). Check the path.")
+        raise ShiftkitError(
+            f"{origin} names no images (files ending in .jpg, .png and so on). Check it."
+        )
     return Listing(origin, [image for image, _ in entries], [label for _, label in entries])
 
 
 def _read_path(path: str, classes: Sequence[str] | None) -> list[tuple[str, str | None]]:
     if os.path.isdir(path):
-        return read_folder(path, None if classes is None else class_numbers(classes))
+        return read_folder(path, classes)
     if not os.path.exists(path):
         raise ShiftkitError(f"there is no folder or file {path}. Check the path.")
     return [(path, None)] if is_image_name(path) else read_list(path)
+
+
+def _read_item(
+    item: object, classes: Sequence[str] | None
+) -> Sequence[tuple[str | Image, str | None]]:
+    from PIL.Image import Image
+
+    if isinstance(item, str | os.PathLike):
+        return _read_path(os.fspath(item), classes)
+    if isinstance(item, Image):
+        return [(item, None)]
+    raise ShiftkitError(f"images must be paths or PIL images, not {type(item).__name__}.")

@@ -10,12 +10,13 @@ from shiftkit.data.folders import IMAGE_SUFFIXES, is_image_name
 from shiftkit.errors import ShiftkitError, some_of
 
 LABEL_HEADINGS = ("label", "labels", "classname", "class", "category", "target")
+ROW_NUMBER_HEADINGS = ("", "id", "index", "idx", "row", "unnamed0")
 # Paths and labels may both hold spaces, so a plain line is cut after the image's suffix.
 PLAIN_LINE = re.compile(
     rf"""\s*"?(.+?(?:{"|".join(map(re.escape, IMAGE_SUFFIXES))}))"?(?:\s+"?(.*?)"?)?\s*""",
     re.IGNORECASE,
 )
-FILE_NAME = re.compile(r"\S+\.[A-Za-z]{3,4}")
+FILE_NAME = re.compile(r".+\.[A-Za-z]{3,4}")
 FORMULA = re.compile(r"'*[=+\-@\t\r]")
 
 Row = list[str]
@@ -51,6 +52,8 @@ def read_list(path: str) -> list[tuple[str, str | None]]:
         if line == first or FILE_NAME.fullmatch("".join(row[path_column : path_column + 1])):
             break
         header = body.pop(line)
+        if len(header) > 1 and not set(_headings(header)).isdisjoint(LABEL_HEADINGS):
+            break
     label_column = _label_column(header, list(body.values()), path_column, path)
 
     labels: dict[str, str | None] = {}
@@ -100,17 +103,20 @@ def _split(text: str, path: str) -> list[Row]:
     return rows(text, max((",", ";", "\t", None), key=evidence))
 
 
+def _headings(header: Row) -> list[str]:
+    return [re.sub(r"[\W_]", "", cell).lower() for cell in header]
+
+
 def _label_column(header: Row, body: list[Row], path_column: int, path: str) -> int:
     """The number of the column of labels, or -1 if there is none."""
-    headings = [re.sub(r"[\W_]", "", cell).lower() for cell in header]
+    headings = _headings(header)
     filled = sorted({i for row in body for i, cell in enumerate(row) if cell} - {path_column})
-    is_header = len(header) > 1 and len(header) >= max(filled, default=0) + 1
-    for heading in LABEL_HEADINGS if is_header else ():
-        if heading in headings and headings.index(heading) != path_column:
-            column = headings.index(heading)
-            if any(len(row) > len(header) and any(row[len(header) :]) for row in body):
-                break
+    # A row that leaves a column without a heading is a title, or the row below has a stray comma.
+    if len(header) > max([path_column, *filled]):
+        named = [i for i, heading in enumerate(headings) if i != path_column and heading]
+        for column in (i for name in LABEL_HEADINGS for i in named if headings[i] == name):
             return column
+        filled = [i for i in filled if i > path_column or headings[i] not in ROW_NUMBER_HEADINGS]
     if len(filled) > 1:
         first = some_of(f"'{body[0][i]}'" for i in filled if i < len(body[0]))
         raise ShiftkitError(

@@ -1,8 +1,10 @@
 """Listing all of a recipe's data, and settling its classes."""
 
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 
 from shiftkit.data.classes import class_key, class_numbers, distinct_classes, ordered_classes
 from shiftkit.data.listing import NO_LABEL, Listing, list_images
@@ -19,6 +21,7 @@ class Survey:
 
 def survey(recipe: Recipe) -> Survey:
     with _at("data.source"):
+        _refuse_nested(recipe)
         sources = [list_images(domain) for domain in recipe.data.source]
         classes = _source_classes(recipe, sources) if recipe.model.head else ()
     listings = {"source": sources}
@@ -30,7 +33,29 @@ def survey(recipe: Recipe) -> Survey:
                     listing.require_scorable(classes)
                 elif key != "target":
                     _require_known_labels(listing, classes)
+    if listings["validation"] and _files(listings["validation"]) & _files(listings["target"]):
+        raise ShiftkitError(
+            "data.validation: it has images of a target, whose labels must not select a model. "
+            "Give source images."
+        )
     return Survey(classes, listings)
+
+
+def _refuse_nested(recipe: Recipe) -> None:
+    data = recipe.data
+    for source in (Path(each).resolve() for each in data.source if isinstance(each, str)):
+        for other in (Path(each) for each in data.target + data.test if isinstance(each, str)):
+            if other.is_dir() and source in other.resolve().parents:
+                raise ShiftkitError(
+                    f"{source} contains {other}, which would be trained on with labels. "
+                    "Name the folder that holds only the source's classes."
+                )
+
+
+def _files(listings: list[Listing]) -> set[tuple[int, int]]:
+    """The same for one file under any of its names."""
+    paths = (each for listing in listings for each in listing.images if isinstance(each, str))
+    return {(found.st_dev, found.st_ino) for found in map(os.stat, filter(os.path.exists, paths))}
 
 
 @contextmanager
@@ -57,6 +82,14 @@ def _source_classes(recipe: Recipe, sources: list[Listing]) -> tuple[str, ...]:
             raise ShiftkitError(
                 f"a classifier needs two classes, and there is only '{min(names)}'. "
                 "Name the folder that holds the class folders."
+            )
+    keys = [class_numbers(names).keys() for names in by_source]
+    for listing, own in zip(sources, keys, strict=True):
+        others = [other for other in keys if other is not own]
+        if recipe.model.per_source and others and all(map(own.isdisjoint, others)):
+            raise ShiftkitError(
+                f"{listing.origin} shares no class with the other sources. Name their classes "
+                "alike, or pool them with --set model.per_source=false."
             )
     reject_label = recipe.model.reject_label()
     if reject_label and class_key(reject_label) in class_numbers(classes):

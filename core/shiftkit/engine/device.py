@@ -24,7 +24,7 @@ def choose_device(name: str) -> torch.device:
 
 
 def choose_precision(name: str, device: torch.device) -> str:
-    """ "auto" is bf16 where the hardware has instructions for it; emulated, it is slower."""
+    """By default, bf16 where the hardware has instructions for it; emulated, it is slower."""
     if name != "auto":
         return name
     if device.type == "cuda":
@@ -39,7 +39,8 @@ def tuned_and_repeatable(device: torch.device) -> Iterator[None]:
     """Inside, a seed fixes the result. Afterwards, the caller's random state is as it was."""
     _keep_freed_memory()
     gpus = range(torch.cuda.device_count()) if device.type == "cuda" else []
-    with torch.random.fork_rng(gpus), torch.backends.cudnn.flags(enabled=True, deterministic=True):
+    cudnn = torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False)
+    with torch.random.fork_rng(gpus), cudnn:
         yield
 
 

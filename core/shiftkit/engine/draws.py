@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING
 
 import torch
@@ -12,7 +12,6 @@ from torch import Tensor
 from shiftkit.data.pool import Pool
 from shiftkit.engine.rows import Rows
 from shiftkit.engine.view import View
-from shiftkit.errors import ShiftkitError
 from shiftkit.recipe.schema import Stream
 from shiftkit.seeds import generator
 
@@ -20,10 +19,10 @@ if TYPE_CHECKING:
     from shiftkit.engine.model import Model
 
 
-def pool_of(stream: Stream, sets: Mapping[str, Pool], model: Model) -> Pool | None:
-    """The sets and memories that a stream draws from, pooled. None if they hold nothing."""
+def pool_of(origins: Iterable[str], sets: Mapping[str, Pool], model: Model) -> Pool | None:
+    """The named sets and memories, pooled. None if they hold nothing."""
     pools = []
-    for name in stream.draw:
+    for name in origins:
         if name in sets:
             pools.append(sets[name])
         elif contents := model.parts[name].contents():
@@ -55,14 +54,13 @@ class PoolDraw:
         frozen: bool,
     ) -> None:
         """If `frozen`, the backbone's output for a row cannot change during the stage."""
-        self.name, self.stream, self.sets, self.model = name, stream, sets, model
+        self.stream, self.sets, self.model = stream, sets, model
         self.batch_size, self.place = batch_size, (*place, name)
-        self.from_memory = not sets.keys() >= set(stream.draw)
-        self.frozen = frozen and not stream.through and not self.from_memory
+        self.frozen = frozen and not stream.through and sets.keys() >= set(stream.draw)
         self.refresh()
 
     def refresh(self) -> None:
-        self.pool = pool_of(self.stream, self.sets, self.model)
+        self.pool = pool_of(self.stream.draw, self.sets, self.model)
         self.encoded: Tensor | None = None
         self.orders: dict[int, tuple[int, Tensor]] = {}
         # The positions that each turn draws from.
@@ -75,14 +73,12 @@ class PoolDraw:
             return
         own = self.stream.domains == "in-turn"
         self.turns = [((domain == each) == own).nonzero()[:, 0] for each in domain.unique()]
-        if not own and len(self.turns) == 1:
-            raise ShiftkitError(f"streams.{self.name}.domains: 'others' needs several domains.")
 
     def steps_per_pass(self) -> int:
         return math.ceil(len(self.pool) / self.batch_size) if self.pool else 0
 
     def view(self, step: int) -> View | None:
-        if self.pool is None:
+        if self.pool is None or not len(self.turns[step % len(self.turns)]):
             return None
         positions = self._positions(*divmod(step, len(self.turns)))
         batch = self.pool.take(positions)

@@ -14,7 +14,7 @@ from shiftkit.engine.optimizer import Optimizer
 from shiftkit.engine.rows import Rows
 from shiftkit.engine.step import Step
 from shiftkit.errors import ShiftkitError
-from shiftkit.parts import Episode, Part
+from shiftkit.parts import Episode
 from shiftkit.progress import Progress
 from shiftkit.recipe import wiring
 from shiftkit.recipe.schedule import Clock
@@ -58,11 +58,11 @@ class StageRun:
         stage, model = self.stage, self.model
         self.draws = self._open_draws()
         steps_per_epoch, steps = self._length()
-        optimizer = Optimizer(model, self.rates, stage.optimizer, f"stages.{self.name}")
+        optimizer = Optimizer(model, self.rates, stage.optimizer)
         observers = {
             name: model.parts[name]
             for name in wiring.stage_parts(self.recipe, self.name)
-            if type(model.parts[name]).observe is not Part.observe
+            if model.parts[name].defines("observe")
         }
         checks = {math.ceil(steps * (n + 1) / stage.keep_best) for n in range(stage.keep_best)}
         best_accuracy, best_state = 0.0, None
@@ -138,11 +138,12 @@ class StageRun:
     def _fit(self, moment: Moment, epoch: int | None = None) -> None:
         self.model.set_training(())
         for name in (name for name, fit in self.stage.fit.items() if fit.when == moment):
-            on = wiring.fit_stream(self.recipe, self.stage, self.episode, name)
-            stream = wiring.stream_named(self.recipe, on)
-            if (pool := pool_of(stream, self.sets, self.model)) is None:
+            on = wiring.fit_streams(self.recipe, self.stage, self.episode, name)
+            streams = [wiring.stream_named(self.recipe, each) for each in on]
+            origins = dict.fromkeys(origin for stream in streams for origin in stream.draw)
+            if (pool := pool_of(origins, self.sets, self.model)) is None:
                 continue
-            labeler = self.model.parts[stream.labels] if stream.labels else None
+            labeler = self.model.parts[streams[0].labels] if streams[0].labels else None
             reseed(*self.place, name, moment, epoch)
             with torch.no_grad():
                 statistics = self.model.parts[name].fit(Rows(self.model, pool, labeler=labeler))

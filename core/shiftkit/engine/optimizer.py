@@ -6,26 +6,23 @@ import torch
 from torch import Tensor
 
 from shiftkit.engine.model import Model
-from shiftkit.errors import ShiftkitError
 from shiftkit.recipe import schema
 
 
 class Optimizer:
     def __init__(
-        self, model: Model, rates: Mapping[str, float], settings: schema.Optimizer, place: str
+        self, model: Model, rates: Mapping[str, float], settings: schema.Optimizer
     ) -> None:
         """Freezes every part of `model` that has no rate."""
         self.rates, self.clip = rates, settings.clip
-        for name, part in model.parts.items():
+        for part in model.parts.values():
             part.requires_grad_(False)
-            if name in rates and not part.trainable():
-                raise ShiftkitError(f"{place}.train: '{name}' has no parameters. Remove it.")
         groups = [{"params": model.parts[name].trainable(), "lr": rates[name]} for name in rates]
         self.parameters = [each.requires_grad_() for group in groups for each in group["params"]]
 
         self.inner: torch.optim.Optimizer
-        if settings.use != "sgd":
-            adam = torch.optim.Adam if settings.use == "adam" else torch.optim.AdamW
+        if settings.method != "sgd":
+            adam = torch.optim.Adam if settings.method == "adam" else torch.optim.AdamW
             self.inner = adam(
                 groups,
                 betas=(settings.momentum, 0.999),

@@ -10,13 +10,13 @@ from shiftkit.discovery.catalog import Catalog
 from shiftkit.engine.device import choose_device, choose_precision, tuned_and_repeatable
 from shiftkit.engine.loop import StageRun
 from shiftkit.engine.model import Model, settle_preprocessing
-from shiftkit.errors import ShiftkitError
+from shiftkit.errors import ShiftkitError, some_of
 from shiftkit.evaluation.classifier import Classifier
 from shiftkit.evaluation.scoreboard import Scoreboard
-from shiftkit.parts import Part
 from shiftkit.progress import Progress
 from shiftkit.recipe.plan import Plan
 from shiftkit.recipe.schema import Recipe
+from shiftkit.recipe.wiring import learning_rates
 from shiftkit.runs.folder import RunFolder
 from shiftkit.runs.journal import Journal
 from shiftkit.runs.stored import Run, describe_run, save
@@ -40,9 +40,12 @@ def execute(
     with tuned_and_repeatable(device):
         preprocessing = settle_preprocessing(recipe)
         data = load_data(recipe, survey, preprocessing, device, progress)
-        _check_batch_sizes(plan, data)
+        _check_set_sizes(plan, data)
         if data.unreadable:
             progress.say(describe_unreadable(data.unreadable))
+        for target in survey.listings["target"]:
+            if any(target.labels) and (reason := target.why_unscorable(data.classes)):
+                progress.say(reason)
         models = [
             Model(
                 recipe,
@@ -54,18 +57,20 @@ def execute(
             )
             for n, sources in enumerate(plan.members())
         ]
+        _check_trainable(recipe, models[0])
         classifier = Classifier(models, data.classes, recipe.model.reject_label())
         scoreboard = Scoreboard(classifier, data)
 
         manifest = describe_run(plan, classifier, catalog)
-        folder.begin(manifest, recipe.to_toml(), overwrite)
-        journal = Journal(folder, catalog)
-        journal.write("start", recipe=plan.name, device=str(device), precision=precision)
-        progress.say(f"{plan.name}: {len(data.classes)} classes, on {device} in {precision}")
-        _run_episodes(plan, data, models, scoreboard, journal, progress)
-
-        metrics = scoreboard.metrics() | {"unreadable": data.unreadable}
-        save(folder, manifest, models, metrics)
+        progress.say(
+            f"{plan.name}, on {device} in {precision}. "
+            f"{len(data.classes)} classes: {some_of(data.classes, 10)}"
+        )
+        with folder.writing(manifest, recipe.to_toml(), overwrite):
+            journal = Journal(folder, catalog)
+            journal.write("start", recipe=plan.name, device=str(device), precision=precision)
+            _run_episodes(plan, data, models, scoreboard, journal, progress)
+            save(folder, manifest, models, scoreboard.metrics() | {"unreadable": data.unreadable})
         journal.write("finish")
     return Run(folder, classifier)
 
@@ -85,13 +90,7 @@ def _run_episodes(
             for name, part in model.parts.items():
                 reseed(plan.recipe.seed, member, episode.number, name, "begin")
                 part.begin_episode(episode)
-            model.changed(
-                [
-                    n
-                    for n, p in model.parts.items()
-                    if type(p).begin_episode is not Part.begin_episode
-                ]
-            )
+            model.changed([n for n, part in model.parts.items() if part.defines("begin_episode")])
 
         for stage in plan.stages(episodes[0]):
             where = {"episode": episodes[0].number, "stage": stage}
@@ -115,13 +114,22 @@ def _check_implementations(recipe: Recipe) -> None:
     implementations = {name: spec.load_class() for name, spec in recipe.specs().items()}
     for stage_name, stage in recipe.stages.items():
         for name in stage.fit:
-            if implementations[name].fit is Part.fit:
+            if not implementations[name].defines("fit"):
                 raise ShiftkitError(
                     f"stages.{stage_name}.fit.{name}: this part has nothing to fit. Remove the key."
                 )
 
 
-def _check_batch_sizes(plan: Plan, data: RunData) -> None:
+def _check_trainable(recipe: Recipe, model: Model) -> None:
+    for stage in recipe.stages:
+        for name in learning_rates(recipe, stage):
+            part = model.parts[name]
+            if not part.trainable() and not part.defines("begin_episode"):
+                key = name.rpartition("/")[2]
+                raise ShiftkitError(f"stages.{stage}.train.{key}: it has no parameters. Remove it.")
+
+
+def _check_set_sizes(plan: Plan, data: RunData) -> None:
     for episode in (each for n in range(len(plan.members())) for each in plan.episodes(n)):
         for key, numbers in episode.sets.items():
             if sum(len(data.domains[key][number].pool) for number in numbers) < 2:

@@ -2,10 +2,11 @@
 
 import csv
 import os
-from collections.abc import Iterator
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, overload
 
 import torch
 from torch import Tensor
@@ -32,8 +33,8 @@ class Prediction(NamedTuple):
     confidence: float | None
 
 
-@dataclass(frozen=True)
-class Predictions:
+@dataclass(frozen=True, eq=False)
+class Predictions(Sequence[Prediction]):
     """One `Prediction` for each image, in the order of the list, or by path."""
 
     paths: list[str]
@@ -44,20 +45,26 @@ class Predictions:
     def __len__(self) -> int:
         return len(self.paths)
 
-    def __getitem__(self, position: int) -> Prediction:
-        confidence, number = self.probabilities[position].max(0)
-        return self._prediction(self.paths[position], int(number), confidence.item())
+    @overload
+    def __getitem__(self, position: int) -> Prediction: ...
+    @overload
+    def __getitem__(self, position: slice) -> list[Prediction]: ...
+    def __getitem__(self, position: int | slice) -> Prediction | list[Prediction]:
+        return self._rows[position]
 
-    def __iter__(self) -> Iterator[Prediction]:
+    @cached_property
+    def _rows(self) -> list[Prediction]:
         confidence, numbers = self.probabilities.max(1)
-        return map(self._prediction, self.paths, numbers.tolist(), confidence.tolist())
+        return list(map(self._prediction, self.paths, numbers.tolist(), confidence.tolist()))
 
     def _prediction(self, path: str, number: int, confidence: float) -> Prediction:
         if path in self.unreadable:
             return Prediction(path, None, None)
         return Prediction(path, self.classes[number], confidence)
 
-    def write_csv(self, out: Path) -> None:
+    def write_csv(self, out: Path, keep_earlier: bool = False) -> None:
+        """With `keep_earlier`, a different file at `out` lives on as NAME.bak."""
+        earlier = out.read_bytes() if keep_earlier and out.is_file() else b""
         # A list's relative paths start at the list, so they hold only if it is written here.
         here = out.resolve().parent == Path.cwd()
         with (
@@ -75,6 +82,8 @@ class Predictions:
                         "" if confidence is None else f"{confidence:.4f}",
                     )
                 )
+        if earlier and earlier != out.read_bytes():  # someone may have corrected its labels
+            out.with_name(f"{out.name}.bak").write_bytes(earlier)
 
 
 def check_replaceable(out: Path, listing: Listing, overwrite: bool) -> None:

@@ -41,6 +41,11 @@ class Part(nn.Module, Generic[S]):
         self.setup = setup
         self.register_load_state_dict_pre_hook(_take_saved_shapes)
 
+    @classmethod
+    def defines(cls, hook: str) -> bool:
+        """Whether it has its own `begin_episode`, `fit` or `observe`."""
+        return getattr(cls, hook) is not getattr(Part, hook)
+
     def trainable(self) -> list[nn.Parameter]:
         """What a stage that names the part under `train` updates. Asked as each stage starts."""
         return list(self.parameters())

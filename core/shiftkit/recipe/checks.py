@@ -130,16 +130,15 @@ class StageCheck:
         if self.stage.losses or self.stage.train:
             self._check_training()
         elif not self.stage.fit:
-            refuse(self.place, "it has no `losses` and nothing to `fit`. Add some, or remove it.")
+            others = did_you_mean(self.name, self.recipe.stages.keys() - {self.name})
+            refuse(self.place, f"a new stage needs `losses` or something to `fit`. {others}")
 
     def _check_fit(self, name: str, place: str) -> None:
         spec = self._part(name, place)
-        stream = wiring.fit_stream(self.recipe, self.stage, self.episode, name)
-        self._feed(spec, stream, place)
-        if not self._has_rows(stream):
-            refuse(
-                place, f"'{stream}' is not drawn from sets or memories. Set `on` to one that is."
-            )
+        for stream in wiring.fit_streams(self.recipe, self.stage, self.episode, name):
+            self._feed(spec, stream, place)
+            if not self._has_rows(stream):
+                refuse(place, f"'{stream}' draws from no set or memory. Set `on` to one that does.")
         self.usage.fitted.add(name)
 
     def _check_training(self) -> None:
@@ -225,6 +224,12 @@ class StageCheck:
         chooses_rows = len(stream.draw) > 1 or stream.balanced or stream.domains != "all"
         if chooses_rows and not self._has_rows(name):
             refuse(own_place, "a sampler has no rows to pool or choose from. Draw from it alone.")
+        domains = {each for origin in stream.draw for each in self.episode.sets.get(origin, ())}
+        from_sets = self.episode.sets.keys() >= set(stream.draw)
+        if stream.domains == "others" and from_sets and len(domains) < 2:
+            refuse(
+                f"{own_place}.domains", "'others' needs several domains. Give more, or use 'all'."
+            )
         if stream.balanced and "labels" not in holds:
             refuse(f"{own_place}.balanced", "its labels are hidden. Set it to false.")
 

@@ -106,9 +106,3 @@ def _check_domains(recipe: Recipe) -> None:
         given, domains = getattr(data, key), getattr(data, each)
         if given and domains and len(given) != len(domains):
             refuse(f"data.{key}", f"give one path for each {each}, in the same order.")
-    for path in data.validation:
-        if path in data.target:
-            refuse(
-                "data.validation",
-                "it is a target, whose labels must not select a model. Give source images.",
-            )

@@ -20,7 +20,7 @@ from shiftkit.errors import ShiftkitError, did_you_mean
 from shiftkit.recipe import spec
 from shiftkit.recipe.scenario import SCENARIOS, Episode
 from shiftkit.recipe.schedule import AnySchedule, Schedule
-from shiftkit.recipe.table import OneOrMore, RecipePath, Table, absolute_path, as_list, fault
+from shiftkit.recipe.table import Item, OneOrMore, RecipePath, Table, absolute_path, as_list, fault
 
 
 def _part(table: object, info: ValidationInfo, kinds: tuple[str, ...]) -> spec.Spec:
@@ -43,6 +43,16 @@ def _part(table: object, info: ValidationInfo, kinds: tuple[str, ...]) -> spec.S
 
 def _slot(*kinds: str) -> BeforeValidator:
     return BeforeValidator(lambda table, info: _part(table, info, kinds))
+
+
+def _each_names_a_part(tables: object) -> object:
+    """A table with options and no `use` is most likely a change to a misspelt neighbour."""
+    if isinstance(tables, dict):
+        whole = [name for name, each in tables.items() if isinstance(each, dict) and "use" in each]
+        for name, table in tables.items():
+            if isinstance(table, dict) and name not in whole and whole:
+                raise fault(f"a new part needs `use`. {did_you_mean(name, whole)}", name)
+    return tables
 
 
 def _domain(value: object, info: ValidationInfo) -> object:
@@ -71,6 +81,7 @@ def _fit_table(value: object) -> object:
 Name = Annotated[str, AfterValidator(_name)]
 Positive = Annotated[int, Field(ge=1)]
 Domain = SerializeAsAny[Annotated[str | spec.DatasetSpec, PlainValidator(_domain)]]
+Named = Annotated[dict[Name, Item], BeforeValidator(_each_names_a_part)]
 Moment = Literal["start", "epoch", "end"]
 
 
@@ -95,7 +106,7 @@ class ModelParts(Table):
     head: Annotated[SerializeAsAny[spec.HeadSpec], _slot("head")] | None = None
     router: Annotated[SerializeAsAny[spec.RouterSpec], _slot("router")] | None = None
     predictor: Annotated[SerializeAsAny[spec.PredictorSpec], _slot("predictor")] | None = None
-    prompts: dict[Name, Annotated[SerializeAsAny[spec.PromptSpec], _slot("prompt")]] = {}
+    prompts: Named[Annotated[SerializeAsAny[spec.PromptSpec], _slot("prompt")]] = {}
     per_source: bool = False
 
     def specs(self) -> dict[str, spec.Spec]:
@@ -136,7 +147,7 @@ class Stream(Table):
 
 
 class Optimizer(Table):
-    use: Literal["sgd", "adam", "adamw"] = "sgd"
+    method: Literal["sgd", "adam", "adamw"] = "sgd"
     momentum: float = Field(0.9, ge=0, lt=1)
     nesterov: bool = False
     weight_decay: float = Field(0.0, ge=0)
@@ -144,7 +155,7 @@ class Optimizer(Table):
 
     @model_validator(mode="after")
     def _nesterov_has_momentum(self) -> Self:
-        if self.nesterov and not (self.use == "sgd" and self.momentum):
+        if self.nesterov and not (self.method == "sgd" and self.momentum):
             raise fault("it needs sgd with a momentum above 0. Set it to false.", "nesterov")
         return self
 
@@ -164,9 +175,7 @@ class Stage(Table):
     schedule: AnySchedule = Field(default_factory=Schedule)
     keep_best: int = Field(0, ge=0)
     fit: dict[str, Annotated[Fit, BeforeValidator(_fit_table)]] = {}
-    losses: dict[
-        Name, Annotated[SerializeAsAny[spec.ObjectiveSpec], _slot("loss", "alignment")]
-    ] = {}
+    losses: Named[Annotated[SerializeAsAny[spec.ObjectiveSpec], _slot("loss", "alignment")]] = {}
 
     def runs_in(self, episode: Episode) -> bool:
         return self.episodes in ("all", episode.kind, "later" if episode.number else "first")
@@ -180,11 +189,10 @@ class Recipe(Table):
     precision: Literal["auto", "fp32", "bf16"] = "auto"
     data: Data = Field(default_factory=Data)
     model: ModelParts = Field(default_factory=ModelParts)
-    parts: dict[
-        Name,
+    parts: Named[
         Annotated[
             SerializeAsAny[spec.Spec], _slot("pseudo_labeler", "memory", "sampler", "transform")
-        ],
+        ]
     ] = {}
     streams: dict[Name, Stream] = {}
     stages: dict[Name, Stage] = {}
@@ -194,6 +202,13 @@ class Recipe(Table):
     def _known_scenario(cls, name: str) -> str:
         if name not in SCENARIOS:
             raise fault(f"there is no scenario '{name}'. {did_you_mean(name, SCENARIOS)}")
+        return name
+
+    @field_validator("device")
+    @classmethod
+    def _known_device(cls, name: str) -> str:
+        if not re.fullmatch(r"auto|cpu|cuda(:[0-9]+)?", name):
+            raise fault(f"'{name}' is not a device. Use auto, cpu, cuda or cuda:N.")
         return name
 
     def specs(self) -> dict[str, spec.Spec]:

@@ -34,17 +34,16 @@ def stage_streams(recipe: Recipe, stage: Stage) -> dict[str, Stream]:
     return streams_behind(recipe, (n for loss in stage.losses.values() for n in loss.streams()))
 
 
-def fit_stream(recipe: Recipe, stage: Stage, episode: Episode, part: str) -> str:
-    """The stream on whose rows a stage fits `part`.
+def fit_streams(recipe: Recipe, stage: Stage, episode: Episode, part: str) -> list[str]:
+    """The streams on whose rows a stage fits `part`.
 
-    Unless the recipe says, that is the stream that it labels, or else the episode's own set.
+    Unless the recipe says, they are those behind all that it labels, or else the episode's set.
     """
     if chosen := stage.fit[part].on:
-        return chosen
-    for name, stream in stage_streams(recipe, stage).items():
-        if stream.labels == part:
-            return next(n for n, each in streams_behind(recipe, [name]).items() if each.draw)
-    return episode.kind
+        return [chosen]
+    labelled = [name for name, each in stage_streams(recipe, stage).items() if each.labels == part]
+    behind = [name for name, each in streams_behind(recipe, labelled).items() if each.draw]
+    return behind or [episode.kind]
 
 
 def with_parts_read(recipe: Recipe, names: Iterable[str]) -> list[str]:

@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
 from typing import Any, Self
@@ -11,6 +11,14 @@ from typing import Any, Self
 from shiftkit.errors import ShiftkitError
 
 FORMAT = 1
+FILES = (
+    "model.safetensors",
+    "metrics.json",
+    "log.jsonl",
+    "report.html",
+    "recipe.toml",
+    "manifest.json",
+)
 
 
 @contextmanager
@@ -34,6 +42,16 @@ def write_json(path: Path, value: Mapping[str, Any]) -> None:
         draft.write_text(json.dumps(value, indent=2) + "\n", encoding="utf-8")
 
 
+def _move_run(folder: Path, destination: Path | None) -> None:
+    """Moves a run's own files, or with no destination deletes them. The user's files stay."""
+    for path in (folder / name for name in FILES if (folder / name).is_file()):
+        if destination is None:
+            path.unlink()
+        else:
+            destination.mkdir(exist_ok=True)
+            path.replace(destination / path.name)
+
+
 class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path = path.expanduser()
@@ -52,31 +70,45 @@ class RunFolder:
         nearest = next(each for each in (self.path, *self.path.parents) if each.exists())
         if not nearest.is_dir():
             raise ShiftkitError(f"{nearest} is a file. Choose another --out.")
-        if self._find_manifest() is not None:
+        if (manifest := self._find_manifest()) is not None:
             if not overwrite:
+                what = "a run" if "sha256" in manifest else "a run that failed or is still going"
                 raise ShiftkitError(
-                    f"{self.path} already holds a run. Choose another --out, or add --overwrite."
+                    f"{self.path} already holds {what}. Choose another --out, or add --overwrite."
                 )
         elif self.path.exists() and any(not f.name.startswith(".") for f in self.path.iterdir()):
             raise ShiftkitError(
                 f"{self.path} holds files that are not a run. Choose an empty or new --out."
             )
 
-    def begin(self, manifest: Mapping[str, Any], recipe: str, overwrite: bool) -> None:
+    @contextmanager
+    def writing(self, manifest: Mapping[str, Any], recipe: str, overwrite: bool) -> Iterator[None]:
+        """Takes the folder for a new run. One that it replaces comes back if the new one fails."""
         self.check_free(overwrite)
         self.path.mkdir(parents=True, exist_ok=True)
+        earlier = self.path / ".replaced"
         if overwrite:
-            # What observers wrote describes the old run too. The user's own files stay.
-            for path in (self.weights, self.metrics, self.log, self.path / "report.html"):
-                path.unlink(missing_ok=True)
+            finished = "sha256" in (self._find_manifest() or ())
+            _move_run(self.path, earlier if finished else None)
         try:
             self.log.touch(exist_ok=False)
         except FileExistsError:
             raise ShiftkitError(
                 f"another run has taken {self.path}. Choose another --out."
             ) from None
-        write_json(self.manifest, manifest)
-        self.recipe.write_text(recipe, encoding="utf-8")
+        try:
+            write_json(self.manifest, manifest)
+            self.recipe.write_text(recipe, encoding="utf-8")
+            yield
+        except BaseException:
+            if (earlier / self.manifest.name).exists():
+                _move_run(earlier, self.path)
+            raise
+        else:
+            _move_run(earlier, None)
+        finally:
+            with suppress(OSError):
+                earlier.rmdir()
 
     def read_manifest(self) -> dict[str, Any]:
         """The manifest of a finished run that this version can open."""

@@ -62,7 +62,7 @@ class Run:
             check_replaceable(out := Path(out).expanduser(), listing, overwrite)
         predictions = classify(self._classifier, listing, Progress(progress))
         if out is not None:
-            predictions.write_csv(Path(out))
+            predictions.write_csv(Path(out), keep_earlier=not overwrite)
         return predictions
 
     def evaluate(self, images: Images, *, progress: bool = True) -> Scores:
