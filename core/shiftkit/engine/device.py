@@ -1,6 +1,7 @@
 """Choosing a device and a precision, and tuning the process for them."""
 
 import ctypes
+import os
 import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -37,7 +38,7 @@ def choose_precision(name: str, device: torch.device) -> str:
 @contextmanager
 def tuned_and_repeatable(device: torch.device) -> Iterator[None]:
     """Inside, a seed fixes the result. Afterwards, the caller's random state is as it was."""
-    _keep_freed_memory()
+    _tune_allocator()
     gpus = range(torch.cuda.device_count()) if device.type == "cuda" else []
     cudnn = torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False)
     with torch.random.fork_rng(gpus), cudnn:
@@ -45,8 +46,10 @@ def tuned_and_repeatable(device: torch.device) -> Iterator[None]:
 
 
 @cache
-def _keep_freed_memory() -> None:
-    """By default glibc returns each large tensor to the system, and faults it in again."""
+def _tune_allocator() -> None:
+    """By default, glibc returns each large tensor to the system and faults it in again."""
+    if os.path.isdir("/sys/kernel/mm/transparent_hugepage"):
+        os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # torch reads it when it first allocates
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
         libc.mallopt(M_MMAP_THRESHOLD, 1 << 30)
