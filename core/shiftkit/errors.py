@@ -2,10 +2,15 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from typing import NoReturn
 
 
 class ShiftkitError(Exception):
     """A fault in a recipe, a file or a command. The message names the place and the remedy."""
+
+
+def refuse(place: str, problem: str) -> NoReturn:
+    raise ShiftkitError(f"{place}: {problem}")
 
 
 def did_you_mean(name: str, known: Iterable[str]) -> str:

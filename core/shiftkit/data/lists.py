@@ -113,9 +113,9 @@ def _label_column(header: Row, body: list[Row], path_column: int, path: str) -> 
     filled = sorted({i for row in body for i, cell in enumerate(row) if cell} - {path_column})
     # A row that leaves a column without a heading is a title, or the row below has a stray comma.
     if len(header) > max([path_column, *filled]):
-        named = [i for i, heading in enumerate(headings) if i != path_column and heading]
-        for column in (i for name in LABEL_HEADINGS for i in named if headings[i] == name):
-            return column
+        columns = {heading: i for i, heading in enumerate(headings) if i != path_column}
+        if named := [columns[name] for name in LABEL_HEADINGS if name in columns]:
+            return named[0]
         filled = [i for i in filled if i > path_column or headings[i] not in ROW_NUMBER_HEADINGS]
     if len(filled) > 1:
         first = some_of(f"'{body[0][i]}'" for i in filled if i < len(body[0]))

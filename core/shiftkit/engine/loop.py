@@ -131,7 +131,7 @@ class StageRun:
         return total
 
     def _lacks_labels(self, step: Step) -> bool:
-        # The one place where a step waits for the device, and only if a stream asks for it.
+        # This waits for the device, so only a stream that asks for it pays.
         views = (step.view(name) for name, each in self.streams.items() if each.skip_unlabelled)
         return any(view and not view.labels.weight.any() for view in views)
 

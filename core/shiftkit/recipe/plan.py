@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from shiftkit.discovery.catalog import Catalog
-from shiftkit.errors import ShiftkitError
+from shiftkit.errors import ShiftkitError, refuse
 from shiftkit.recipe import files
-from shiftkit.recipe.checks import check_wiring, refuse
+from shiftkit.recipe.checks import check_wiring
 from shiftkit.recipe.scenario import SCENARIOS, Episode
 from shiftkit.recipe.schema import Recipe
 
@@ -74,10 +74,10 @@ def make_plan(
         changes.append(("model.backbone", files.backbone_table(backbone, catalog)))
     if isinstance(assignments, Mapping):
         changes += assignments.items()
+    elif isinstance(assignments, str):
+        changes.append(files.parse_assignment(assignments))
     else:
-        changes += map(
-            files.parse_assignment, [assignments] if isinstance(assignments, str) else assignments
-        )
+        changes += map(files.parse_assignment, assignments)
 
     tables = files.read_extended(path, catalog)
     for key, value in changes:
