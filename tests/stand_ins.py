@@ -27,7 +27,7 @@ def part(base, use, *, needs=(), gives=None, reads=(), **options):
             "implementation": f"{__name__}:{cls.__name__}",
             "needs": lambda spec: set(needs),
             "gives": lambda spec: base.gives(spec) if gives is None else set(gives),
-            "reads": lambda spec: [getattr(spec, name, name) for name in reads],
+            "reads": lambda spec: {getattr(spec, name, name): shiftkit.Spec for name in reads},
         }
         SPECS.append(type(f"{cls.__name__}Spec", (base,), members | options))
         return cls

@@ -1,8 +1,19 @@
 """Parts that belong to no one paper."""
 
+from typing import Literal
+
 from pydantic import Field
 
-from shiftkit import DatasetSpec, HeadSpec, LossSpec, Spec, TransformSpec, hookimpl
+from shiftkit import (
+    DatasetSpec,
+    HeadSpec,
+    LossSpec,
+    PseudoLabelerSpec,
+    RecipePath,
+    Spec,
+    TransformSpec,
+    hookimpl,
+)
 
 SHIFTKIT_INTERFACE = 1
 
@@ -38,6 +49,13 @@ class EntropySpec(LossSpec):
         return {"labels"} if self.labelled_only else set()
 
 
+class ArgmaxSpec(PseudoLabelerSpec):
+    """The head's own prediction, for every row."""
+
+    use: str = "argmax"
+    implementation = "shiftkit_basics.labelers:Argmax"
+
+
 class CropFlipSpec(TransformSpec):
     """A random crop to the backbone's size, and a random mirror."""
 
@@ -58,6 +76,25 @@ class ShiftRotateSpec(TransformSpec):
     zoom: float = Field(0.0, ge=0, lt=1, description="Largest change of scale either way")
 
 
+class ResizedCropSpec(TransformSpec):
+    """A window of random area and proportions, resized to the backbone's size."""
+
+    use: str = "resized-crop"
+    implementation = "shiftkit_basics.augment:ResizedCrop"
+
+    least_area: float = Field(0.8, gt=0, le=1, description="As a share of the image")
+    stretch: float = Field(4 / 3, ge=1, description="Largest change of proportions either way")
+
+
+class ColourJitterSpec(TransformSpec):
+    """A random change of brightness, contrast and saturation, in that order."""
+
+    use: str = "colour-jitter"
+    implementation = "shiftkit_basics.augment:ColourJitter"
+
+    strength: float = Field(0.4, ge=0, le=1, description="Each factor lies within this of 1")
+
+
 class PrintedDigitsSpec(DatasetSpec):
     """Digits rendered from matplotlib's fonts, white on black."""
 
@@ -74,14 +111,36 @@ class HandwrittenDigitsSpec(DatasetSpec):
     implementation = "shiftkit_basics.digits:HandwrittenDigits"
 
 
+class RotatedDigitsSpec(DatasetSpec):
+    """Digits turned anticlockwise by one angle, on black. Each angle is a domain."""
+
+    use: str = "rotated-digits"
+    implementation = "shiftkit_basics.digits:RotatedDigits"
+
+    degrees: float = Field(0.0, ge=-360, le=360, description="The angle")
+    images: RecipePath | None = Field(
+        None, description="A folder or list to turn, in place of the handwritten digits"
+    )
+    split: Literal["all", "train", "test"] = Field(
+        "all", description="'test' is a quarter of the images, the same at every angle"
+    )
+
+    def title(self) -> str:
+        return f"digits at {self.degrees:g} degrees"
+
+
 @hookimpl
 def shiftkit_parts() -> list[type[Spec]]:
     return [
         LinearSpec,
         CrossEntropySpec,
         EntropySpec,
+        ArgmaxSpec,
         CropFlipSpec,
         ShiftRotateSpec,
+        ResizedCropSpec,
+        ColourJitterSpec,
         PrintedDigitsSpec,
         HandwrittenDigitsSpec,
+        RotatedDigitsSpec,
     ]

@@ -1,14 +1,15 @@
-"""Two domains of digits that come with installed packages, so that nothing is downloaded."""
+"""Domains of digits that come with installed packages, so that nothing is downloaded."""
 
 import random
-from collections.abc import Iterator
+import zlib
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
-from shiftkit.parts import Dataset
-from shiftkit_basics import HandwrittenDigitsSpec, PrintedDigitsSpec
+from shiftkit.parts import Dataset, read_images
+from shiftkit_basics import HandwrittenDigitsSpec, PrintedDigitsSpec, RotatedDigitsSpec
 
 SIDE = 32
 FONTS = (
@@ -46,3 +47,21 @@ class HandwrittenDigits(Dataset[HandwrittenDigitsSpec]):
         digits = load_digits()
         for ink, digit in zip(digits.images, digits.target, strict=True):  # ink runs from 0 to 16
             yield Image.fromarray(np.rint(ink * 255 / 16).astype(np.uint8)), str(digit)
+
+
+class RotatedDigits(Dataset[RotatedDigitsSpec]):
+    def labelled_images(self) -> Iterator[tuple[Image.Image, str | None]]:
+        for image, label in self._upright():
+            # By content, since an image's place in its folder would tell its class.
+            split = "train" if zlib.crc32(image.tobytes()) % 4 else "test"
+            if self.spec.split in ("all", split):
+                yield image.rotate(self.spec.degrees, Image.Resampling.BILINEAR), label
+
+    def _upright(self) -> Iterable[tuple[Image.Image, str | None]]:
+        if self.spec.images:
+            return read_images(self.spec.images)
+        # Eight pixels are too few to turn, and these digits have no margin to turn in.
+        return (
+            (ImageOps.expand(image.resize((24, 24), Image.Resampling.BILINEAR), 2), label)
+            for image, label in HandwrittenDigits(HandwrittenDigitsSpec()).labelled_images()
+        )

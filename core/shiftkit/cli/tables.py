@@ -38,14 +38,19 @@ def show_outcome(metrics: Mapping[str, Any]) -> None:
     """Each set before and after, with what can be said of it when it has no labels."""
     moments = [moment for moment in ("before", "after") if moment in metrics]
     rows: list[Sequence[str]] = []
+    chosen = metrics["metric"]
     for name, after in metrics["after"].items():
         unlabelled = "" if "accuracy" in after else ", no labels"
         rows.append([f"{name} ({after['images']} images{unlabelled})"])
+        columns = [metrics[moment][name] for moment in moments]
         rows += [
-            [f"  {title}", *(_percent(metrics[moment][name][key]) for moment in moments)]
-            for key, title in MEASURES.items()
+            [f"  {MEASURES[key]}", *(_percent(each[key]) for each in columns)]
+            for key in dict.fromkeys([chosen, *MEASURES])
             if key in after
         ]
+        if "unrefined" in after:
+            plain = (_percent(each["unrefined"][chosen]) for each in columns)
+            rows.append([f"  {MEASURES[chosen]}, unrefined", *plain])
         if "before" in moments:
             rows.append(["  predictions changed", "", _percent(after["changed"])])
     if rows:
@@ -53,6 +58,21 @@ def show_outcome(metrics: Mapping[str, Any]) -> None:
         show_table(("", *moments), rows)
     for name, after in metrics["after"].items():
         _mention_unscored(after, f" in {name}")
+    if "continual" in metrics:
+        _show_continual(metrics["continual"], MEASURES[chosen])
+
+
+def _show_continual(summary: Mapping[str, Any], measure: str) -> None:
+    print()
+    if summary["sets"]:
+        rows = zip(summary["episodes"], summary["matrix"], strict=True)
+        headings = (f"{measure} after episode", *summary["sets"])
+        show_table(headings, ([episode, *map(_percent, row)] for episode, row in rows))
+    if summary["final_mean"] is not None:
+        print(f"final mean {_percent(summary['final_mean'])} over {', '.join(summary['averaged'])}")
+    if summary["forgetting"] is not None:
+        print(f"forgetting {100 * summary['forgetting']:.1f} points")
+    print(f"kept in memory: {summary['memory_bytes']:,} bytes")
 
 
 def show_scores(scores: Mapping[str, Any]) -> None:
@@ -91,16 +111,19 @@ def show_plan(plan: Plan) -> None:
         for name in plan.stages(episode)
     ]
     show_table(("episode", "stage", "length", "trains", "losses", "fits"), rows)
+    if size := recipe.data.chunk_size:
+        print(f"Each target arrives in chunks of up to {size} images, and each is an episode.")
     print("The recipe is valid. The backbone's name and image size are checked when it runs.")
     if missing := plan.missing_data():
         print(f"To run, it needs {' and '.join(missing)}.")
 
 
 def _describe(stage: Stage) -> tuple[str, ...]:
+    fits = [f"{name} ({fit.when})" for name, fit in stage.fit.items()]
     limits = {"epochs": stage.epochs, "steps": stage.steps}
     return (
         " or ".join(f"{count} {unit}" for unit, count in limits.items() if count is not None),
         ", ".join(stage.train),
         ", ".join(stage.losses),
-        ", ".join(f"{name} ({fit.when})" for name, fit in stage.fit.items()),
+        ", ".join(fits + ["BatchNorm's statistics"] * bool(stage.renormalise)),
     )

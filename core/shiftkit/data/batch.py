@@ -49,6 +49,12 @@ class Batch:
     labels: Labels | None = None  # None where the scenario hides them
     extras: Mapping[str, Tensor] = field(default_factory=dict)  # each [B, ...]
 
+    @classmethod
+    def made_up(cls, features: Tensor, labels: Labels | None = None) -> Self:
+        """Features [B, D] that belong to no image."""
+        index = torch.full((len(features),), -1, device=features.device)
+        return cls(index, torch.zeros_like(index), features=features, labels=labels)
+
     def __len__(self) -> int:
         return len(self.index)
 

@@ -11,12 +11,12 @@ from shiftkit.data.classes import class_key, class_numbers
 from shiftkit.data.listing import NO_LABEL, Listing
 from shiftkit.data.pool import Pool
 from shiftkit.data.preprocessing import Preprocessing
+from shiftkit.data.sampling import draw_shots, hold_out
 from shiftkit.data.store import build_store, on_device_if_it_fits
 from shiftkit.data.survey import Survey
 from shiftkit.errors import ShiftkitError
 from shiftkit.progress import Progress
 from shiftkit.recipe.schema import Recipe
-from shiftkit.seeds import generator
 
 # Each group has a store of its own, so test images cannot even shift a training row's index.
 STORES = (("source", "target", "labelled_target"), ("validation",), ("test",))
@@ -29,6 +29,7 @@ class Domain:
     name: str
     pool: Pool
     listing: Listing
+    digests: Sequence[bytes]
 
     def labelled(self, classes: Sequence[str]) -> Pool:
         """The rows that are of `classes`, with their labels."""
@@ -38,7 +39,13 @@ class Domain:
 
     def subset(self, positions: Sequence[int]) -> "Domain":
         chosen = torch.tensor(positions, dtype=torch.long).to(self.pool.rows.index)
-        return Domain(self.name, self.pool.subset(chosen), self.listing.subset(positions))
+        digests = [self.digests[position] for position in positions]
+        return Domain(self.name, self.pool.subset(chosen), self.listing.subset(positions), digests)
+
+    def without(self, other: "Domain") -> "Domain":
+        """The rows whose pixels are not also in `other`, under whatever name."""
+        taken = set(other.digests)
+        return self.subset([at for at, digest in enumerate(self.digests) if digest not in taken])
 
 
 @dataclass(frozen=True)
@@ -82,8 +89,8 @@ def load_data(
             for (key, number, listing), shelf in zip(entries, store.shelves, strict=True):
                 number += first_target if key.endswith("target") else 0
                 pool = Pool.unlabelled(images, shelf.rows, number, device)
-                name = _short_name(listing.origin)
-                domains[key][number] = Domain(name, pool, listing.subset(shelf.positions))
+                name, readable = _short_name(listing.origin), listing.subset(shelf.positions)
+                domains[key][number] = Domain(name, pool, readable, shelf.digests)
 
     if unreadable and not recipe.data.skip_unreadable:
         raise ShiftkitError(
@@ -94,25 +101,39 @@ def load_data(
         for domain in group.values():
             if not len(domain.pool):
                 raise ShiftkitError(f"data.{key}: no image of {domain.listing.origin} can be read.")
-    if recipe.data.holdout and not recipe.data.validation and survey.classes:
+    if survey.classes:
+        _set_aside(domains, recipe, survey.classes)
+    return RunData(survey.classes, domains, unreadable)
+
+
+def _set_aside(
+    domains: dict[str, dict[int, Domain]], recipe: Recipe, classes: Sequence[str]
+) -> None:
+    """Moves validation images out of the sources, and labelled images out of the targets."""
+    data = recipe.data
+    if data.holdout and not domains["validation"]:
         for number, source in domains["source"].items():
-            kept, held = _hold_out(source.listing, recipe.data.holdout, recipe.seed)
+            kept, held = hold_out(source.listing.labels, data.holdout, recipe.seed)
             domains["source"][number] = source.subset(kept)
             domains["validation"][number] = source.subset(held)
-    return RunData(survey.classes, domains, unreadable)
+    for number, target in domains["target"].items() if data.has_target_labels() else ():
+        labelled = domains["labelled_target"].get(number, target)
+        if data.shots:
+            labels = labelled.listing.label_numbers(classes)
+            labelled = labelled.subset(draw_shots(labels, data.shots, recipe.seed))
+        domains["labelled_target"][number] = labelled
+        # Scoring an image that was trained on with its label would flatter the result.
+        domains["target"][number] = target.without(labelled)
+        if not len(domains["target"][number].pool):
+            raise ShiftkitError(
+                f"data.target: every image of {target.listing.origin} is also trained on with its "
+                "label. Give unlabelled images too, or fewer labelled ones."
+            )
 
 
 def describe_unreadable(reasons: dict[str, str]) -> str:
     lines = (f"  {path}: {reason}" for path, reason in reasons.items())
     return "\n".join([f"{len(reasons)} of the images cannot be read:", *lines])
-
-
-def _hold_out(listing: Listing, share: float, seed: int) -> tuple[list[int], list[int]]:
-    """A random share of the positions, which leaves every class at least one image."""
-    order = torch.randperm(len(listing), generator=generator(seed, "holdout")).tolist()
-    spared = set({listing.labels[position]: position for position in order}.values())
-    held = [position for position in order if position not in spared][: round(share * len(order))]
-    return sorted(set(order) - set(held)), sorted(held)
 
 
 def _short_name(origin: str) -> str:

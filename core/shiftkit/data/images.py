@@ -8,13 +8,16 @@ import torch
 from numpy.typing import NDArray
 from PIL import Image, ImageOps, UnidentifiedImageError
 
+from shiftkit.data.listing import list_images
 from shiftkit.data.preprocessing import Preprocessing, centre_offset
+from shiftkit.errors import ShiftkitError
 from shiftkit.progress import Advance
 
 Pixels = NDArray[np.uint8]
 
 # Pillow goes by content, not by name, and would hand PostScript to another program.
 FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "JPEG2000", "AVIF")
+UNREADABLE = (OSError, ValueError, SyntaxError, Image.DecompressionBombError)
 IMAGES_PER_JOB = 16
 # Below this many pixels, threads spend longer contending for the interpreter than decoding.
 THREADED_AREA = 96 * 96
@@ -38,7 +41,7 @@ def decode_into(
                 pixels[position] = _fit(_flatten(image, preprocessing.channels), preprocessing)
             except UnidentifiedImageError:
                 faults[position] = "not an image in a format that can be read"
-            except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+            except UNREADABLE as error:
                 faults[position] = getattr(error, "strerror", None) or str(error)
         advance(len(positions))
         return area
@@ -49,6 +52,17 @@ def decode_into(
             with ThreadPoolExecutor(torch.get_num_threads()) as threads:
                 list(threads.map(job, jobs))
     return dict(sorted(faults.items()))
+
+
+def read_images(path: str) -> Iterator[tuple[Image.Image, str | None]]:
+    """Each image of a folder or list, upright and in eight bits, with its label if it has one."""
+    listing = list_images(path)
+    for name, label in zip(listing.names(), listing.labels, strict=True):
+        try:
+            image = _open(name)
+            yield _flatten(image, 1 if Image.getmodebase(image.mode) == "L" else 3), label
+        except UNREADABLE as error:
+            raise ShiftkitError(f"{name} cannot be read ({error}). Mend or remove it.") from None
 
 
 def _ranges(count: int) -> Iterator[range]:

@@ -71,7 +71,7 @@ def list_images(images: Images | DatasetSpec, classes: Sequence[str] | None = No
     """Lists images. Without `classes`, a folder's own subfolders define them."""
     entries: Sequence[tuple[str | Image, str | None]]
     if isinstance(images, DatasetSpec):
-        origin, entries = images.use, list(images.load_class()(images).labelled_images())
+        origin, entries = images.title(), list(images.load_class()(images).labelled_images())
     elif isinstance(images, str | os.PathLike):
         origin = str(Path(images).expanduser())
         entries = _read_path(origin, classes)
@@ -84,6 +84,24 @@ def list_images(images: Images | DatasetSpec, classes: Sequence[str] | None = No
             f"{origin} names no images (files ending in .jpg, .png and so on). Check it."
         )
     return Listing(origin, [image for image, _ in entries], [label for _, label in entries])
+
+
+def list_split(folder: str, template: str) -> Listing:
+    """The images of a domain's folder that a published list names, labelled by their folders.
+
+    The list's paths begin with the folder's own name, and its labels are only numbers.
+    """
+    parent, name = os.path.split(folder)
+    path = os.path.normpath(os.path.join(folder, template.replace("{}", name)))
+    if not os.path.isfile(path):
+        raise ShiftkitError(
+            f"data.splits expects the list {path}. Put it there, or read whole folders with "
+            "--set data.splits=false."
+        )
+    images = [image for image, _ in read_list(path, root=parent)]
+    if not images:
+        raise ShiftkitError(f"{path} names no images. Check it.")
+    return Listing(folder, images, [Path(image).parent.name for image in images])
 
 
 def _read_path(path: str, classes: Sequence[str] | None) -> list[tuple[str, str | None]]:

@@ -28,10 +28,11 @@ def as_cell(text: str) -> str:
     return f"'{text}" if FORMULA.match(text) and not is_number else text
 
 
-def read_list(path: str) -> list[tuple[str, str | None]]:
-    """Each image's path and label. Relative paths start at the list's own folder."""
+def read_list(path: str, root: str | None = None) -> list[tuple[str, str | None]]:
+    """Each image's path and label. Relative paths start at `root`, or else at the list's folder."""
+    root = os.path.dirname(path) if root is None else root
     try:
-        rows = _split(Path(path).read_text(encoding="utf-8-sig"), path)
+        rows = _split(Path(path).read_text(encoding="utf-8-sig"), root)
     except (UnicodeDecodeError, csv.Error):
         raise ShiftkitError(
             f"{path} is not a folder, an image or a list in UTF-8. Save it as 'CSV UTF-8'."
@@ -69,7 +70,7 @@ def read_list(path: str) -> list[tuple[str, str | None]]:
             )
         if label and label.startswith("'") and FORMULA.match(label):
             label = label[1:]
-        if labels.setdefault(_resolve(name, path), label) != label:
+        if labels.setdefault(_resolve(name, root), label) != label:
             raise ShiftkitError(f"{path}, line {line}: {name} has two labels. Keep one line.")
     return list(labels.items())
 
@@ -78,12 +79,12 @@ def _names_image(row: Row) -> bool:
     return any(map(is_image_name, row))
 
 
-def _resolve(name: str, list_path: str) -> str:
+def _resolve(name: str, root: str) -> str:
     name = os.path.expanduser(name.replace("\\", "/"))
-    return os.path.join(os.path.dirname(list_path), name.removeprefix("./"))
+    return os.path.join(root, name.removeprefix("./"))
 
 
-def _split(text: str, path: str) -> list[Row]:
+def _split(text: str, root: str) -> list[Row]:
     """The rows, split in whichever way finds the most images among the first of them."""
 
     def rows(text: str, delimiter: str | None) -> list[Row]:
@@ -96,7 +97,7 @@ def _split(text: str, path: str) -> list[Row]:
     def evidence(delimiter: str | None) -> tuple[int, int, int]:
         sample = [row for row in rows(opening, delimiter) if _names_image(row)]
         names = [next(filter(is_image_name, row)) for row in sample]
-        on_disk = sum(os.path.isfile(_resolve(name, path)) for name in names)
+        on_disk = sum(os.path.isfile(_resolve(name, root)) for name in names)
         return on_disk, len(names), sum(len(row) > 1 for row in sample)
 
     opening = "\n".join(text.split("\n", 100)[:100])

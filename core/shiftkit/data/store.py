@@ -25,6 +25,7 @@ class Shelf:
 
     rows: range  # where they lie in the store
     positions: list[int]  # where each stood in the listing
+    digests: list[bytes]  # of each one's pixels
 
 
 @dataclass(frozen=True)
@@ -46,10 +47,11 @@ def build_store(
         faults = decode_into(own, listing.images, preprocessing, advance)
         names = listing.names()
         unreadable |= {names[position]: reason for position, reason in faults.items()}
-        order = [position for position in range(len(own)) if position not in faults]
-        order.sort(key=lambda position: hashlib.sha256(own[position].data).digest())
+        readable = (position for position in range(len(own)) if position not in faults)
+        digests = {position: hashlib.sha256(own[position].data).digest() for position in readable}
+        order = sorted(digests, key=digests.__getitem__)
         _reorder(own, [*order, *faults])
-        shelves.append(Shelf(range(start, start + len(order)), order))
+        shelves.append(Shelf(range(start, start + len(order)), order, sorted(digests.values())))
         start += len(order)
     return Store(as_images(pixels[:start]), shelves, unreadable)
 

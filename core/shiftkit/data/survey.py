@@ -7,9 +7,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from shiftkit.data.classes import class_key, class_numbers, distinct_classes, ordered_classes
-from shiftkit.data.listing import NO_LABEL, Listing, list_images
+from shiftkit.data.listing import NO_LABEL, Listing, list_images, list_split
 from shiftkit.errors import ShiftkitError, some_of
-from shiftkit.recipe.schema import Recipe
+from shiftkit.recipe.schema import Data, Recipe
+
+# The domains from whose folders a published list takes these sets.
+SPLIT_OF = {"labelled_target": "target", "validation": "source"}
 
 
 @dataclass(frozen=True)
@@ -22,23 +25,42 @@ class Survey:
 def survey(recipe: Recipe) -> Survey:
     with _at("data.source"):
         _refuse_nested(recipe)
-        sources = [list_images(domain) for domain in recipe.data.source]
+        sources = _listings(recipe.data, "source", None)
         classes = _source_classes(recipe, sources) if recipe.model.head else ()
     listings = {"source": sources}
     for key in ("target", "labelled_target", "validation", "test"):
         with _at(f"data.{key}"):
-            listings[key] = [list_images(domain, classes) for domain in getattr(recipe.data, key)]
+            listings[key] = _listings(recipe.data, key, classes)
             for listing in listings[key]:
                 if key == "test":
                     listing.require_scorable(classes)
                 elif key != "target":
                     _require_known_labels(listing, classes)
+    if recipe.data.shots and not listings["labelled_target"]:
+        for listing in listings["target"]:
+            if listing.why_unscorable(classes):
+                raise ShiftkitError(
+                    f"data.shots: {listing.origin} has no labels to draw them from. "
+                    "Label a few images of each class, and give them as data.labelled_target."
+                )
     if listings["validation"] and _files(listings["validation"]) & _files(listings["target"]):
         raise ShiftkitError(
             "data.validation: it has images of a target, whose labels must not select a model. "
             "Give source images."
         )
     return Survey(classes, listings)
+
+
+def _listings(data: Data, key: str, classes: Sequence[str] | None) -> list[Listing]:
+    given, template = getattr(data, key), getattr(data.splits, key, None)
+    if template is None or (given and key in SPLIT_OF):
+        return [list_images(domain, classes) for domain in given]
+    folders = getattr(data, SPLIT_OF.get(key, key))
+    if not all(isinstance(each, str) and os.path.isdir(each) for each in folders):
+        raise ShiftkitError(
+            "data.splits chooses images from a domain's folder. Give one, or set data.splits=false."
+        )
+    return [list_split(folder, template) for folder in folders]
 
 
 def _refuse_nested(recipe: Recipe) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import TYPE_CHECKING
 
 import torch
@@ -19,15 +19,33 @@ if TYPE_CHECKING:
     from shiftkit.engine.model import Model
 
 
-def pool_of(origins: Iterable[str], sets: Mapping[str, Pool], model: Model) -> Pool | None:
-    """The named sets and memories, pooled. None if they hold nothing."""
-    pools = []
-    for name in origins:
-        if name in sets:
-            pools.append(sets[name])
-        elif contents := model.parts[name].contents():
-            pools.append(Pool(contents))
-    return Pool.join(pools) if pools else None
+class Pools:
+    """A stage's sets and memories. While they stay as they are, the same names give the same
+    pool, so that passes over it are shared."""
+
+    def __init__(self, sets: Mapping[str, Pool], model: Model) -> None:
+        self.sets, self.model = sets, model
+        self._joined: dict[tuple[str, ...], Pool | None] = {}
+
+    def of(self, origins: Iterable[str]) -> Pool | None:
+        """The named sets and memories, pooled. None if they hold nothing."""
+        names = tuple(dict.fromkeys(origins))
+        if names not in self._joined:
+            pools = [pool for pool in map(self._one, names) if pool]
+            self._joined[names] = Pool.join(pools) if pools else None
+        return self._joined[names]
+
+    def changed(self, parts: Collection[str]) -> None:
+        """Forgets the pools and outputs that depend on the named parts."""
+        self.model.changed(parts)
+        for names in [names for names in self._joined if not set(names).isdisjoint(parts)]:
+            del self._joined[names]
+
+    def _one(self, name: str) -> Pool | None:
+        if name in self.sets:
+            return self.sets[name]
+        contents = self.model.parts[name].contents()
+        return Pool(contents) if contents else None
 
 
 class SamplerDraw:
@@ -45,22 +63,27 @@ class PoolDraw:
 
     def __init__(
         self,
-        name: str,
         stream: Stream,
-        sets: Mapping[str, Pool],
-        model: Model,
+        pools: Pools,
         batch_size: int,
         place: tuple[object, ...],
         frozen: bool,
+        pixels: bool,
     ) -> None:
-        """If `frozen`, the backbone's output for a row cannot change during the stage."""
-        self.stream, self.sets, self.model = stream, sets, model
-        self.batch_size, self.place = batch_size, (*place, name)
-        self.frozen = frozen and not stream.through and sets.keys() >= set(stream.draw)
-        self.refresh()
+        """If `frozen`, the backbone's output for a row cannot change during the stage.
 
-    def refresh(self) -> None:
-        self.pool = pool_of(self.stream.draw, self.sets, self.model)
+        Then it is computed once, and batches have no images unless `pixels` asks for them.
+        """
+        self.stream, self.pools, self.model = stream, pools, pools.model
+        self.batch_size, self.place = batch_size, place
+        # A memory that changes with each step would need a whole pass after each.
+        memories = [self.model.parts[name] for name in stream.draw if name not in pools.sets]
+        steady = not any(memory.defines("observe") for memory in memories)
+        self.frozen, self.pixels = frozen and steady and not stream.through, pixels
+        self._open(pools.of(stream.draw))
+
+    def _open(self, pool: Pool | None) -> None:
+        self.pool = pool
         self.encoded: Tensor | None = None
         self.orders: dict[int, tuple[int, Tensor]] = {}
         # The positions that each turn draws from.
@@ -78,19 +101,22 @@ class PoolDraw:
         return math.ceil(len(self.pool) / self.batch_size) if self.pool else 0
 
     def view(self, step: int) -> View | None:
+        if (pool := self.pools.of(self.stream.draw)) is not self.pool:
+            self._open(pool)
         if self.pool is None or not len(self.turns[step % len(self.turns)]):
             return None
         positions = self._positions(*divmod(step, len(self.turns)))
-        batch = self.pool.take(positions)
-        if not self.frozen:
-            return View(self.model, batch)
+        if not self.frozen or self.pool.rows.features is not None:
+            return View(self.model, self.pool.take(positions))
         if self.encoded is None:
             self.encoded = Rows(self.model, self.pool).encoded
+        rows = self.pool.rows
+        batch = self.pool.take(positions) if self.pixels else rows.replace(images=None)[positions]
         return View(self.model, batch, frozen=self.encoded[positions])
 
     def _positions(self, visit: int, turn: int) -> Tensor:
         candidates = self.turns[turn]
-        size = min(self.batch_size, len(candidates))
+        size = self.batch_size if self.stream.repeat else min(self.batch_size, len(candidates))
         batches = math.ceil(len(candidates) / size)
         number, at = divmod(visit, batches)
         if self.orders.get(turn, (None,))[0] != number:
@@ -106,4 +132,4 @@ class PoolDraw:
             return torch.multinomial(chances, count, replacement=True, generator=random)
         # The last batch is filled from the first: a batch of one or two would upset BatchNorm.
         order = torch.randperm(len(candidates), generator=random)
-        return torch.cat([order, order[: count - len(order)]])
+        return order[torch.arange(count) % len(order)]

@@ -8,17 +8,19 @@ import torch
 from torch import Tensor
 
 from shiftkit.data.pool import Pool
-from shiftkit.engine.draws import PoolDraw, SamplerDraw, pool_of
+from shiftkit.engine.draws import PoolDraw, Pools, SamplerDraw
+from shiftkit.engine.fits import Fits
 from shiftkit.engine.model import Model
 from shiftkit.engine.optimizer import Optimizer
 from shiftkit.engine.rows import Rows
 from shiftkit.engine.step import Step
 from shiftkit.errors import ShiftkitError
+from shiftkit.evaluation.scores import score
 from shiftkit.parts import Episode
 from shiftkit.progress import Progress
 from shiftkit.recipe import wiring
-from shiftkit.recipe.schedule import Clock
-from shiftkit.recipe.schema import Moment, Recipe
+from shiftkit.recipe.schedule import Clock, evenly_spaced
+from shiftkit.recipe.schema import Recipe
 from shiftkit.seeds import reseed
 
 MOST_STEPS_PER_LOG_LINE = 100
@@ -44,44 +46,50 @@ class StageRun:
         self.place = (recipe.seed, member, episode.number, name)
         self.streams = wiring.stage_streams(recipe, self.stage)
         self.rates = wiring.learning_rates(recipe, name)
-        self.draws: dict[str, PoolDraw | SamplerDraw] = {}
-        # Unweighted values of each loss term since the last log line, left on the device.
+        self.pools = Pools(sets, model)
+        self.fits = Fits(recipe, name, episode, self.pools, self.place, log)
+        # Unweighted loss terms and the parts' notes since the last log line, left on the device.
         self.terms: defaultdict[str, list[Tensor]] = defaultdict(list)
+        self.notes: defaultdict[str, list[Tensor]] = defaultdict(list)
 
     def run(self, progress: Progress) -> None:
-        self._fit("start")
+        self.fits.run("start")
         if self.stage.losses:
             self._train(progress)
-        self._fit("end")
+        if self.stage.renormalise:
+            self.fits.renormalise(self.stage.renormalise)
+        self.fits.run("end")
 
     def _train(self, progress: Progress) -> None:
         stage, model = self.stage, self.model
-        self.draws = self._open_draws()
-        steps_per_epoch, steps = self._length()
-        optimizer = Optimizer(model, self.rates, stage.optimizer)
+        draws = self._open_draws()
+        steps_per_epoch, steps = self._length(draws)
+        optimizer = Optimizer(model, self.rates, stage)
         observers = {
             name: model.parts[name]
             for name in wiring.stage_parts(self.recipe, self.name)
             if model.parts[name].defines("observe")
         }
-        checks = {math.ceil(steps * (n + 1) / stage.keep_best) for n in range(stage.keep_best)}
+        checks = evenly_spaced(stage.keep_best, steps)
         best_accuracy, best_state = 0.0, None
 
         with progress.task(self.name, steps) as advance:
             for done in range(steps):
                 clock = Clock(done + 1, steps, done // steps_per_epoch + 1)
                 if done % steps_per_epoch == 0:
-                    self._fit("epoch", clock.epoch)
+                    self.fits.run("epoch", clock.epoch)
                     reseed(*self.place, clock.epoch)
-                    model.set_training(self.rates)
+                    model.set_training(self.rates, stage.normalisers_only)
 
                 rates = optimizer.scale_rates(stage.schedule.factor(clock))
-                step = Step(model, self.streams, self.draws, clock)
+                step = Step(model, self.streams, draws, clock, stage.one_pass)
                 self._update(step, optimizer)
                 with torch.no_grad():
                     for part in observers.values():
                         part.observe(step)
-                self._changed([*self.rates, *observers])
+                self.pools.changed([*self.rates, *observers])
+                for name, value in model.take_notes().items():
+                    self.notes[name].append(value)
 
                 ends_epoch = clock.step % steps_per_epoch == 0 or clock.step == steps
                 if ends_epoch or (done % steps_per_epoch + 1) % MOST_STEPS_PER_LOG_LINE == 0:
@@ -135,44 +143,26 @@ class StageRun:
         views = (step.view(name) for name, each in self.streams.items() if each.skip_unlabelled)
         return any(view and not view.labels.weight.any() for view in views)
 
-    def _fit(self, moment: Moment, epoch: int | None = None) -> None:
-        self.model.set_training(())
-        for name in (name for name, fit in self.stage.fit.items() if fit.when == moment):
-            on = wiring.fit_streams(self.recipe, self.stage, self.episode, name)
-            streams = [wiring.stream_named(self.recipe, each) for each in on]
-            origins = dict.fromkeys(origin for stream in streams for origin in stream.draw)
-            if (pool := pool_of(origins, self.sets, self.model)) is None:
-                continue
-            labeler = self.model.parts[streams[0].labels] if streams[0].labels else None
-            reseed(*self.place, name, moment, epoch)
-            with torch.no_grad():
-                statistics = self.model.parts[name].fit(Rows(self.model, pool, labeler=labeler))
-            self._changed([name])
-            self.log("fit", part=name, when=moment, epoch=epoch, statistics={**(statistics or {})})
-
-    def _changed(self, parts: list[str]) -> None:
-        self.model.changed(parts)
-        for draw in self.draws.values():
-            if isinstance(draw, PoolDraw) and not set(parts).isdisjoint(draw.stream.draw):
-                draw.refresh()
-
     def _open_draws(self) -> dict[str, PoolDraw | SamplerDraw]:
         model = self.model
         moving = {*self.rates, *self.stage.fit}
         frozen = "backbone" in model.parts.keys() - moving and not model.prompts
+        pixels = wiring.reads_pixels(self.recipe, self.name)
         draws: dict[str, PoolDraw | SamplerDraw] = {}
         for name, stream in self.streams.items():
             size = stream.batch_size or self.stage.batch_size
             if wiring.draws_rows(self.recipe, stream):
-                draws[name] = PoolDraw(name, stream, self.sets, model, size, self.place, frozen)
+                draws[name] = PoolDraw(
+                    stream, self.pools, size, (*self.place, name), frozen, pixels
+                )
             elif stream.draw:
                 draws[name] = SamplerDraw(stream, model, size)
         return draws
 
-    def _length(self) -> tuple[int, int]:
+    def _length(self, draws: Mapping[str, PoolDraw | SamplerDraw]) -> tuple[int, int]:
         """Steps in an epoch (a pass over the first set that the losses read), and in all."""
         epochs, steps = self.stage.epochs, self.stage.steps
-        pools = [draw for draw in self.draws.values() if isinstance(draw, PoolDraw)]
+        pools = [draw for draw in draws.values() if isinstance(draw, PoolDraw)]
         pools.sort(key=lambda draw: self.sets.keys().isdisjoint(draw.stream.draw))
         per_epoch = pools[0].steps_per_pass() if pools else 0
         limits = (steps, None if epochs is None or not pools else epochs * per_epoch)
@@ -180,23 +170,27 @@ class StageRun:
         return per_epoch or total, total
 
     def _log_terms(self, clock: Clock, rates: Mapping[str, float]) -> None:
-        means = {term: torch.stack(values).mean().item() for term, values in self.terms.items()}
-        self.terms.clear()
-        for term, mean in means.items():
+        losses, notes = _take_means(self.terms), _take_means(self.notes)
+        for term, mean in losses.items():
             if not math.isfinite(mean):
                 raise self._diverged(f"the loss '{term}' became {mean} by step {clock.step}")
-        self.log(
-            "train", epoch=clock.epoch, step=clock.step, steps=clock.steps, lr=rates, losses=means
-        )
+        when = {"epoch": clock.epoch, "step": clock.step, "steps": clock.steps}
+        self.log("train", **when, lr=rates, losses=losses, statistics=notes)
 
     def _validate(self, pool: Pool, clock: Clock) -> float:
-        self.model.set_training(())
+        # A head that is fitted at the end must be judged as it would then be.
+        self.fits.run("end", clock.epoch, only=["head"])
         rows = Rows(self.model, pool, routed=True)
-        accuracy = (rows.logits.argmax(1) == rows.labels.target).double().mean().item()
-        self.model.set_training(self.rates)
+        scores = score(rows.logits.argmax(1).cpu(), rows.labels.target.tolist(), self.model.classes)
+        accuracy = getattr(scores, self.recipe.metric)
+        self.model.set_training(self.rates, self.stage.normalisers_only)
         self.log("validate", epoch=clock.epoch, step=clock.step, accuracy=accuracy)
         return accuracy
 
     def _diverged(self, how: str) -> ShiftkitError:
         place = f"stages.{self.name}"
         return ShiftkitError(f"{place}: {how}. Lower the learning rates in {place}.train.")
+
+
+def _take_means(series: dict[str, list[Tensor]]) -> dict[str, float]:
+    return {name: torch.stack(series.pop(name)).mean().item() for name in list(series)}

@@ -1,7 +1,7 @@
 """All the parts of one run, and the path of an image through them."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from shiftkit.data.batch import Batch
 from shiftkit.data.pool import Pool
 from shiftkit.data.preprocessing import Preprocessing, centre_offset
+from shiftkit.engine.normalisers import normalisers, statistics_held, with_running_statistics
 from shiftkit.parts import Part, Prompting, Setup
 from shiftkit.recipe.schema import Recipe
 from shiftkit.recipe.wiring import with_parts_read
@@ -53,6 +54,8 @@ class Model:
 
         # A part that reads the backbone's output cannot be sized by the neck's.
         before_neck = ["backbone", "router", *recipe.model.prompts, "neck"]
+        self._below_neck = set(with_parts_read(recipe, before_neck[:-1]))
+        self._neck_and_head = set(with_parts_read(recipe, ["neck", "head"]))
         specs = recipe.specs()
         setup = Setup(classes, preprocessing, 0, device, restoring, self.parts.__getitem__)
         for name in dict.fromkeys([*before_neck, *(self._classifier if restoring else specs)]):
@@ -69,12 +72,7 @@ class Model:
         self.prompts = [self.parts[name] for name in recipe.model.prompts]
         self.router = self.parts.get("router")
         self.neck = self.parts.get("neck", nn.Identity())
-        self._normalisers = [
-            module
-            for name in self._classifier
-            for module in self.parts[name].modules()
-            if getattr(module, "track_running_stats", False)
-        ]
+        self.batch_norms = with_running_statistics(self.parts[name] for name in self._classifier)
         self.set_training(())
 
     @property
@@ -94,22 +92,23 @@ class Model:
         top, left = map(centre_offset, batch.images.shape[-2:], (height, width))
         return batch.replace(images=batch.images[..., top : top + height, left : left + width])
 
-    def set_training(self, names: Collection[str]) -> None:
+    def set_training(self, names: Collection[str], normalisers_only: bool = False) -> None:
         """Puts the named parts in training mode, and the rest in evaluation mode."""
         for name, part in self.parts.items():
-            part.train(name in names)
+            part.train(name in names and not normalisers_only)
+            for layer in normalisers(part) if name in names and normalisers_only else ():
+                layer.train()
 
-    @contextmanager
-    def statistics_held(self, held: bool) -> Iterator[None]:
-        """BatchNorm still normalises by the batch, but its running statistics stand still."""
-        modules = [each for each in self._normalisers if each.track_running_stats] if held else []
-        for module in modules:
-            module.track_running_stats = False
-        try:
-            yield
-        finally:
-            for module in modules:
-                module.track_running_stats = True
+    def statistics_held(self, held: bool) -> AbstractContextManager[None]:
+        return statistics_held(self.batch_norms if held else ())
+
+    def take_notes(self) -> dict[str, Tensor]:
+        """What the parts have noted since it was last asked, keyed "PART.NAME"."""
+        return {
+            f"{name.rpartition('/')[2]}.{key}": part.notes.pop(key)
+            for name, part in self.parts.items()
+            for key in list(part.notes)
+        }
 
     @contextmanager
     def full_precision(self) -> Iterator[None]:
@@ -126,14 +125,13 @@ class Model:
 
     def changed(self, names: Collection[str]) -> None:
         """Forgets the outputs that depend on the named parts."""
-        touched = set(names).intersection(self._classifier)
-        if touched - {"neck", "head", "predictor"}:
+        if not self._below_neck.isdisjoint(names):
             self._outputs.clear()
-        elif touched - {"predictor"}:
+        elif not self._neck_and_head.isdisjoint(names):
             for passes in self._outputs.values():
                 for known in (known for chunks in passes.values() for known in chunks.values()):
-                    for stale in ("features", "logits", "probabilities"):
-                        known.pop(stale, None)
+                    for stale in known.keys() - {"query", "route", "encoded"}:
+                        del known[stale]
 
     def state(self, names: Collection[str] | None = None) -> dict[str, Tensor]:
         """A copy of the named parts' state, or of every part's, keyed "PART.TENSOR"."""

@@ -1,23 +1,34 @@
 """A stage's optimiser: fused, with one group and one learning rate for each part that trains."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from shiftkit.engine.model import Model
-from shiftkit.recipe import schema
+from shiftkit.engine.normalisers import normalisers
+from shiftkit.parts import Part
+from shiftkit.recipe.schema import Stage
+
+
+def trained_parameters(part: Part[Any], stage: Stage) -> list[nn.Parameter]:
+    if stage.normalisers_only:
+        return [each for layer in normalisers(part) for each in layer.parameters(recurse=False)]
+    return part.trainable()
 
 
 class Optimizer:
-    def __init__(
-        self, model: Model, rates: Mapping[str, float], settings: schema.Optimizer
-    ) -> None:
+    def __init__(self, model: Model, rates: Mapping[str, float], stage: Stage) -> None:
         """Freezes every part of `model` that has no rate."""
-        self.rates, self.clip = rates, settings.clip
+        settings = stage.optimizer
+        self.rates, self.clip, self.unscheduled = rates, settings.clip, stage.unscheduled
         for part in model.parts.values():
             part.requires_grad_(False)
-        groups = [{"params": model.parts[name].trainable(), "lr": rates[name]} for name in rates]
+        groups: list[dict[str, Any]] = [
+            {"params": trained_parameters(model.parts[name], stage), "lr": rate}
+            for name, rate in rates.items()
+        ]
         self.parameters = [each.requires_grad_() for group in groups for each in group["params"]]
 
         self.inner: torch.optim.Optimizer
@@ -42,7 +53,10 @@ class Optimizer:
             self.inner.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
 
     def scale_rates(self, factor: float) -> dict[str, float]:
-        rates = {name: rate * factor for name, rate in self.rates.items()}
+        rates = {
+            name: rate if name.rpartition("/")[2] in self.unscheduled else rate * factor
+            for name, rate in self.rates.items()
+        }
         for group, rate in zip(self.inner.param_groups, rates.values(), strict=True):
             group["lr"] = rate
         return rates

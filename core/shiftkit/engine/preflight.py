@@ -2,7 +2,8 @@
 
 from shiftkit.data.domains import RunData
 from shiftkit.engine.model import Model
-from shiftkit.errors import ShiftkitError
+from shiftkit.engine.optimizer import trained_parameters
+from shiftkit.errors import ShiftkitError, refuse
 from shiftkit.recipe.plan import Plan
 from shiftkit.recipe.schema import Recipe
 from shiftkit.recipe.wiring import learning_rates
@@ -19,16 +20,25 @@ def check_implementations(recipe: Recipe) -> None:
 
 
 def check_trainable(recipe: Recipe, model: Model) -> None:
-    for stage in recipe.stages:
-        for name in learning_rates(recipe, stage):
-            part = model.parts[name]
-            if not part.trainable() and not part.defines("begin_episode"):
-                key = name.rpartition("/")[2]
-                raise ShiftkitError(f"stages.{stage}.train.{key}: it has no parameters. Remove it.")
+    for stage_name, stage in recipe.stages.items():
+        place = f"stages.{stage_name}"
+        if stage.renormalise and not model.batch_norms:
+            refuse(f"{place}.renormalise", "the model has no BatchNorm. Choose one that has.")
+        trained = {name: model.parts[name] for name in learning_rates(recipe, stage_name)}
+        idle = [
+            name.rpartition("/")[2]
+            for name, part in trained.items()
+            if not trained_parameters(part, stage) and not part.defines("begin_episode")
+        ]
+        if idle and not stage.normalisers_only:
+            refuse(f"{place}.train.{idle[0]}", "it has no parameters. Remove it.")
+        if idle and len(idle) == len(trained):
+            refuse(f"{place}.normalisers_only", "what trains has none. Choose a model that has.")
 
 
 def check_set_sizes(plan: Plan, data: RunData) -> None:
     for episode in (each for n in range(len(plan.members())) for each in plan.episodes(n)):
         for key, numbers in episode.sets.items():
-            if sum(len(data.domains[key][number].pool) for number in numbers) < 2:
+            size = sum(len(data.domains[key][number].pool) for number in numbers)
+            if size < 2 and key != "labelled_target":
                 raise ShiftkitError(f"data.{key}: one image is too few to learn from. Add more.")

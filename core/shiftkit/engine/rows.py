@@ -66,6 +66,11 @@ class Rows:
     def probabilities(self) -> Tensor:
         return self.logits.softmax(1)
 
+    def subset(self, positions: Tensor) -> Rows:
+        """Fewer rows, with a pass of their own, for a part that needs no more."""
+        pool = self._pool.subset(positions)
+        return Rows(self._model, pool, labeler=self._labeler, routed=self._routed)
+
     def take(self, positions: Tensor) -> Batch:
         """Some rows as they are stored, uint8 and uncropped, for a memory to keep."""
         batch = self._pool.take(positions)

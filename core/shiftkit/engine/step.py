@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 import torch
 
-from shiftkit.data.batch import Batch, Labels
+from shiftkit.data.batch import Batch
 from shiftkit.engine.view import View
 from shiftkit.recipe.schedule import Clock
 from shiftkit.recipe.schema import Stream
@@ -24,9 +24,11 @@ class Step:
         streams: Mapping[str, Stream],
         draws: Mapping[str, PoolDraw | SamplerDraw],
         clock: Clock,
+        one_pass: Sequence[str] = (),
     ) -> None:
         self.clock = clock
         self._model, self._streams, self._draws = model, streams, draws
+        self._one_pass = one_pass
         self._views: dict[str, View | None] = {}
         self._drawn: dict[str, View | None] = {}
 
@@ -34,7 +36,11 @@ class Step:
         """The stream's batch. None if it has nothing to give yet, or the stage lacks it."""
         if name not in self._views and name in self._streams:
             with torch.enable_grad():
-                self._views[name] = self._make(name, self._streams[name])
+                group = self._one_pass if name in self._one_pass else [name]
+                made = {each: self._make(each, self._streams[each]) for each in group}
+                self._views |= made
+                if len(ready := {each: view for each, view in made.items() if view}) > 1:
+                    self._views |= zip(ready, View.sharing_a_pass([*ready.values()]), strict=True)
         return self._views.get(name)
 
     def forget(self) -> None:
@@ -58,11 +64,7 @@ class Step:
         parents = [view for view in map(self.view, stream.inputs) if view is not None]
         if not parents:
             return None
-        view = parents[0]
-        if stream.join:
-            joined = View(self._model, Batch.join([parent.batch for parent in parents]))
-            view = joined.labelled_by(lambda _: Labels.join([each.labels for each in parents]))
-        view = self._transform(view, stream)
+        view = self._transform(View.joined(parents) if stream.join else parents[0], stream)
         if stream.join or stream.through or stream.hold_statistics:
             return view.afresh(view.batch, stream.hold_statistics)
         return view

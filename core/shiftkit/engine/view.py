@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property
+from itertools import accumulate, pairwise
 from typing import TYPE_CHECKING
 
 import torch
@@ -28,8 +29,12 @@ class View:
         hold_statistics: bool = False,
         known: dict[str, Tensor] | None = None,
         frozen: Tensor | None = None,
+        within: tuple[View, slice] | None = None,
     ) -> None:
-        """`known` holds outputs shared with other views; `frozen` is `encoded`, if it is fixed."""
+        """`known` holds outputs shared with other views; `frozen` is `encoded`, if it is fixed.
+
+        If its rows lie `within` another view, it reads that view's pass.
+        """
         self.batch = batch
         self._model = model
         self._labeler = labeler
@@ -37,6 +42,7 @@ class View:
         self._hold_statistics = hold_statistics
         self._known = {} if known is None else known
         self._frozen = frozen
+        self._within = within
         # Outputs are shared, so a labeler that asks first must not cost a loss its gradient.
         self._with_gradient = torch.is_grad_enabled()
 
@@ -46,6 +52,32 @@ class View:
     def of(self, batch: Batch, *, hold_statistics: bool = True) -> View:
         """The same model on other rows, by default leaving BatchNorm's statistics as they are."""
         return View(self._model, batch, routed=self._routed, hold_statistics=hold_statistics)
+
+    def with_features(self, features: Tensor) -> View:
+        """The same rows, entering the model at the head with other features [B, D]."""
+        return self.of(self.batch.replace(images=None, features=features))
+
+    @staticmethod
+    def joined(views: Sequence[View]) -> View:
+        """One new pass over all of their rows, which keep their labels."""
+        frozen = [view._frozen for view in views if view._frozen is not None]
+        return View(
+            views[0]._model,
+            Batch.join([view.batch for view in views]),
+            labeler=lambda _: Labels.join([view.labels for view in views]),
+            frozen=torch.cat(frozen) if len(frozen) == len(views) else None,
+        )
+
+    @staticmethod
+    def sharing_a_pass(views: Sequence[View]) -> list[View]:
+        """The views again, with one forward pass and so one set of batch statistics."""
+        whole = View.joined(views)
+        whole._hold_statistics = all(view._hold_statistics for view in views)
+        edges = pairwise(accumulate(map(len, views), initial=0))
+        return [
+            View(view._model, view.batch, labeler=view._labeler, within=(whole, slice(*span)))
+            for view, span in zip(views, edges, strict=True)
+        ]
 
     def afresh(self, batch: Batch, hold_statistics: bool) -> View:
         """A new forward pass over the same rows, which keep their labels."""
@@ -67,6 +99,7 @@ class View:
             hold_statistics=self._hold_statistics,
             known=self._known,
             frozen=self._frozen,
+            within=self._within,
         )
 
     @cached_property
@@ -83,21 +116,21 @@ class View:
         """[B, C, H, W] in [0, 1], not normalised."""
         if (images := self.batch.images) is None:
             raise LookupError('these rows hold no images; the spec\'s `needs` must say "images"')
-        return self._once("images", lambda: as_float(images))
+        return self.once("images", lambda: as_float(images))
 
     @property
     def query(self) -> Tensor:
         """The backbone's output with no prompt and no gradient [B, D]."""
         if not self._model.prompts:
             return self.encoded.detach()
-        return self._once("query", torch.no_grad()(lambda: self._model.encode(self.images)))
+        return self.once("query", torch.no_grad()(lambda: self._model.encode(self.images)))
 
     @property
     def route(self) -> Tensor:
         """Whose prompt and head each row gets [B]: its domain's, or at prediction the router's."""
         router = self._model.router
         if self._routed and router is not None:
-            return self._once("route", lambda: router(self.query))
+            return self.once("route", lambda: router(self.query))
         return self.batch.domain
 
     @property
@@ -106,7 +139,7 @@ class View:
         if self._frozen is not None:
             return self._frozen
         model = self._model
-        return self._once(
+        return self.once(
             "encoded", lambda: model.encode(self.images, [each(self) for each in model.prompts])
         )
 
@@ -115,21 +148,26 @@ class View:
         """What the head reads [B, D]."""
         if self.batch.features is not None:
             return self.batch.features
-        return self._once("features", lambda: self._model.neck(self.encoded))
+        return self.once("features", lambda: self._model.neck(self.encoded))
 
     @property
     def logits(self) -> Tensor:
-        return self._once("logits", lambda: self._model.head(self.features, self.route))
+        return self.once("logits", lambda: self._model.head(self.features, self.route))
 
     @property
     def probabilities(self) -> Tensor:
-        return self._once("probabilities", lambda: self.logits.softmax(1))
+        return self.once("probabilities", lambda: self.logits.softmax(1))
 
-    def _once(self, name: str, compute: Callable[[], Tensor]) -> Tensor:
+    def once(self, name: str, compute: Callable[[], Tensor]) -> Tensor:
+        """What `compute` gave when any reader of this pass first asked for `name`."""
         if name not in self._known:
             with (
                 torch.set_grad_enabled(self._with_gradient),
                 self._model.statistics_held(self._hold_statistics),
             ):
-                self._known[name] = compute()
+                if self._within and name in ("encoded", "features"):
+                    whole, rows = self._within
+                    self._known[name] = getattr(whole, name)[rows]
+                else:
+                    self._known[name] = compute()
         return self._known[name]

@@ -1,5 +1,6 @@
 """Images to probabilities, by one model or by the mean of one for each source."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 
 import torch
@@ -22,20 +23,36 @@ class Classifier:
         # What it can answer, in the order of the columns of `probabilities`.
         self.answers = classes + rejected
         column = {name: number for number, name in enumerate(self.answers)}
+        # Whether the head's own answers are an alternative to the predictor's.
+        self.refines = "predictor" in models[0].parts and not reject_label
         self._columns = [[column[name] for name in model.classes + rejected] for model in models]
 
     @torch.no_grad()
-    def probabilities(self, pool: Pool, advance: Advance = lambda amount: None) -> Tensor:
-        """[N, answers]. A class is averaged over the models whose source had it."""
+    def probabilities(
+        self,
+        pool: Pool,
+        advance: Advance = lambda amount: None,
+        *,
+        plain: bool = False,
+        notes: defaultdict[str, float] | None = None,
+    ) -> Tensor:
+        """[N, answers]. A class is averaged over the models whose source had it.
+
+        If `plain`, they are the head's own. `notes` gets the mean of what the parts note.
+        """
         total = torch.zeros(len(pool), len(self.answers))
         voters = torch.zeros(len(self.answers))
         for model, columns in zip(self.models, self._columns, strict=True):
             reseed("predict")
-            predictor = model.parts.get("predictor", lambda view: view.probabilities)
+            predictor = None if plain else model.parts.get("predictor")
             chunks = []
             with model.full_precision():
                 for view in Rows(model, pool, routed=True).views():
-                    chunks.append(predictor(view))
+                    chunks.append(view.probabilities if predictor is None else predictor(view))
+                    share = len(view) / len(pool) / len(self.models)
+                    for name, value in model.take_notes().items():
+                        if notes is not None:
+                            notes[name] += share * value.item()
                     advance(len(view))
             total[:, columns] += torch.cat(chunks).cpu()
             voters[columns] += 1

@@ -1,17 +1,18 @@
 """The base class of each extension point, and the values that parts receive and return."""
 
 from shiftkit.data.batch import Batch, Labels
+from shiftkit.data.images import read_images
 from shiftkit.data.preprocessing import Preprocessing
 from shiftkit.engine.rows import Rows
 from shiftkit.engine.step import Step
 from shiftkit.engine.view import View
 from shiftkit.parts.alignment import Alignment
-from shiftkit.parts.backbone import Backbone
-from shiftkit.parts.base import Part, Setup, Statistics
+from shiftkit.parts.backbone import Backbone, as_grey
+from shiftkit.parts.base import Part, Resizable, Setup, Statistics
 from shiftkit.parts.dataset import Dataset
 from shiftkit.parts.head import Head, Neck
 from shiftkit.parts.loss import Loss, Terms, entropy, weighted_mean
-from shiftkit.parts.memory import Memory
+from shiftkit.parts.memory import Memory, rank_in_class
 from shiftkit.parts.predictor import Predictor
 from shiftkit.parts.prompt import Prompt, Prompting
 from shiftkit.parts.pseudo_labeler import PseudoLabeler, WholeSetLabeler
@@ -37,6 +38,7 @@ __all__ = [
     "Prompt",
     "Prompting",
     "PseudoLabeler",
+    "Resizable",
     "Router",
     "Rows",
     "Sampler",
@@ -47,6 +49,9 @@ __all__ = [
     "Transform",
     "View",
     "WholeSetLabeler",
+    "as_grey",
     "entropy",
+    "rank_in_class",
+    "read_images",
     "weighted_mean",
 ]

@@ -8,7 +8,13 @@ from shiftkit.data.preprocessing import Preprocessing
 from shiftkit.parts.base import Part, S, Setup
 from shiftkit.parts.prompt import Prompting
 
-LUMA = (0.299, 0.587, 0.114)  # as Pillow weighs red, green and blue
+
+def as_grey(images: Tensor) -> Tensor:
+    """Grey or RGB floats [B, C, H, W] to [B, 1, H, W], weighing the colours as Pillow does."""
+    if images.shape[1] == 1:
+        return images
+    red, green, blue = images.split(1, dim=1)
+    return 0.299 * red + 0.587 * green + 0.114 * blue
 
 
 class Backbone(Part[S]):
@@ -47,6 +53,6 @@ class Backbone(Part[S]):
             mode = "bicubic" if wanted.interpolation == "bicubic" else "bilinear"
             images = interpolate(images, wanted.size, mode=mode, antialias=True)
         if images.shape[1] > wanted.channels:
-            images = (images * images.new_tensor(LUMA).view(1, 3, 1, 1)).sum(1, keepdim=True)
+            images = as_grey(images)
         normalised = (images - self.mean).div_(self.std)
         return self.encode(normalised.contiguous(memory_format=torch.channels_last), prompts)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from shiftkit.data.preprocessing import Preprocessing
 from shiftkit.engine.rows import Rows
@@ -32,19 +32,31 @@ class Setup:
     part: Callable[[str], Any]
 
 
-class Part(nn.Module, Generic[S]):
+class Resizable(nn.Module):
+    """A module whose own tensors may grow: they take the saved shapes when it is loaded."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.register_load_state_dict_pre_hook(_take_saved_shapes)
+
+
+class Part(Resizable, Generic[S]):
     """Lives for the whole run, and keeps all of its state in its `state_dict`."""
 
     def __init__(self, spec: S, setup: Setup) -> None:
         super().__init__()
         self.spec = spec
         self.setup = setup
-        self.register_load_state_dict_pre_hook(_take_saved_shapes)
+        self.notes: dict[str, Tensor] = {}
 
     @classmethod
     def defines(cls, hook: str) -> bool:
         """Whether it has its own `begin_episode`, `fit` or `observe`."""
         return getattr(cls, hook) is not getattr(Part, hook)
+
+    def note(self, **values: Tensor) -> None:
+        """Reports values of this step or batch. Their means go to the log or the scores."""
+        self.notes |= {name: value.detach().float().mean() for name, value in values.items()}
 
     def trainable(self) -> list[nn.Parameter]:
         """What a stage that names the part under `train` updates. Asked as each stage starts."""
@@ -62,7 +74,6 @@ class Part(nn.Module, Generic[S]):
 
 
 def _take_saved_shapes(part: nn.Module, state: Mapping[str, Any], prefix: str, *_: Any) -> None:
-    """Lets a part that has grown be loaded into a fresh one."""
     own = [*part.named_parameters(recurse=False), *part.named_buffers(recurse=False)]
     for name, tensor in own:
         saved = state.get(prefix + name)

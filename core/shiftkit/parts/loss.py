@@ -20,6 +20,6 @@ def weighted_mean(values: Tensor, weight: Tensor) -> Tensor:
     return (values * weight).sum() / weight.sum().clamp_min(1e-12)
 
 
-def entropy(probabilities: Tensor) -> Tensor:
-    """H(p) = −Σ p ln(p + 1e-5), over the last axis."""
-    return -(probabilities * (probabilities + 1e-5).log()).sum(-1)
+def entropy(probabilities: Tensor, floor: float = 1e-5) -> Tensor:
+    """H(p) = −Σ p ln(p + floor), over the last axis."""
+    return -(probabilities * (probabilities + floor).log()).sum(-1)

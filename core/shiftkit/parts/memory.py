@@ -2,6 +2,7 @@ import torch
 from torch import Tensor
 
 from shiftkit.data.batch import Batch, Labels
+from shiftkit.errors import ShiftkitError
 from shiftkit.parts.base import Part, S, Setup
 
 COLUMNS = ("index", "domain", "values", "target", "weight")
@@ -33,9 +34,27 @@ class Memory(Part[S]):
         for name, column in zip(COLUMNS, columns, strict=True):
             setattr(self, name, column.detach().clone())
 
+    def slots_per_class(self, size: int) -> int:
+        """Each class's share of `size` rows. A size that would leave them none is refused."""
+        classes = len(self.setup.classes)
+        if 0 < size < classes:
+            raise ShiftkitError(
+                f"the memory '{self.spec.use}' has size {size}, too small for {classes} classes. "
+                f"Make it {classes} or more, or 0 for none."
+            )
+        return size // classes
+
     def contents(self) -> Batch | None:
         if not len(self.index):
             return None
         held = "images" if "images" in self.spec.gives() else "features"
         rows = Batch(self.index, self.domain, labels=Labels(self.target, self.weight))
         return rows.replace(**{held: self.values})
+
+
+def rank_in_class(classes: Tensor, cost: Tensor) -> Tensor:
+    """Each row's place in its class [N], from 0 for the least cost. Ties go to the earlier row."""
+    by_cost = cost.argsort(stable=True)
+    grouped, order = classes[by_cost].sort(stable=True)
+    ranks = torch.arange(len(classes), device=classes.device) - torch.searchsorted(grouped, grouped)
+    return torch.empty_like(ranks).scatter_(0, by_cost[order], ranks)

@@ -40,10 +40,18 @@ def _check_model(recipe: Recipe) -> None:
         for name in taken & names.keys():
             refuse(f"{table}.{name}", "this name means something else already. Choose another.")
     for name, spec in specs.items():
-        for read in set(spec.reads()) - specs.keys():
-            refuse(
-                place_of(recipe, name), f"there is no part '{read}'. {did_you_mean(read, specs)}"
-            )
+        place = place_of(recipe, name)
+        for read, wanted in spec.reads().items():
+            if read not in specs:
+                refuse(place, f"there is no part '{read}'. {did_you_mean(read, specs)}")
+            if not isinstance(specs[read], wanted):
+                named = not wanted.model_fields["use"].is_required()
+                what = f"'{wanted.registered_name()}'" if named else f"a {wanted.kind}"
+                refuse(
+                    place,
+                    f"'{spec.use}' needs {place_of(recipe, read)} to be {what}, and it is "
+                    f"'{specs[read].use}'. Change one of them.",
+                )
 
     if not model.specs():
         if not recipe.data.image_size:
@@ -75,21 +83,23 @@ class StageCheck:
         for name, loss in self.stage.losses.items():
             self.usage.parts.add(f"{self.name}/{name}")
             for stream in loss.streams():
-                self.flow.feed(loss, stream, f"{self.place}.losses.{name}")
+                self.flow.feed(loss, loss.needs(), stream, f"{self.place}.losses.{name}")
         for name, fit in self.stage.fit.items():
             self._check_fit(name, f"{self.place}.fit.{name}")
             if fit.when == "epoch" and not self.stage.losses:
                 refuse(f"{self.place}.fit.{name}", 'with no losses there is no epoch. Use "end".')
+        if self.stage.renormalise:
+            self.flow.require_images(self.stage.renormalise, f"{self.place}.renormalise")
         if self.stage.losses or self.stage.train:
             self._check_training()
-        elif not self.stage.fit:
+        elif not (self.stage.fit or self.stage.renormalise):
             others = did_you_mean(self.name, self.recipe.stages.keys() - {self.name})
             refuse(self.place, f"a new stage needs `losses` or something to `fit`. {others}")
 
     def _check_fit(self, name: str, place: str) -> None:
         spec = self.flow.part(name, place)
         for stream in wiring.fit_streams(self.recipe, self.stage, self.episode, name):
-            self.flow.feed(spec, stream, place)
+            self.flow.feed(spec, spec.fit_needs(), stream, place)
             if not self.flow.has_rows(stream):
                 refuse(place, f"'{stream}' draws from no set or memory. Set `on` to one that does.")
         self.usage.fitted.add(name)
@@ -106,7 +116,13 @@ class StageCheck:
                 f"{self.place}.train.{name}",
                 f"the stage uses no such part. {did_you_mean(name, reached)}",
             )
+        for name in set(stage.unscheduled) - stage.train.keys():
+            refuse(f"{self.place}.unscheduled", f"'{name}' does not train here. Remove it.")
         streams = wiring.stage_streams(self.recipe, stage)
+        for name in stage.one_pass:
+            if name not in streams:
+                refuse(f"{self.place}.one_pass", f"no loss reads '{name}'. Remove it.")
+            self.flow.require_images(name, f"{self.place}.one_pass")
         if stage.steps is None and (
             stage.epochs is None or not any(map(self.flow.has_rows, streams))
         ):
@@ -125,7 +141,7 @@ class StageCheck:
                 f"{self.place}.keep_best",
                 "it selects a classifier by source labels, which this stage lacks. Set it to 0.",
             )
-        if stage.keep_best and not (data.holdout or data.validation):
+        if stage.keep_best and not data.has_validation():
             refuse(
                 f"{self.place}.keep_best",
                 "it needs data.holdout or data.validation. Give one, or set it to 0.",

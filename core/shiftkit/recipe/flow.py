@@ -1,7 +1,5 @@
 """Following a stream back to its origins, to see that it holds what its readers need."""
 
-from collections.abc import Collection
-
 from shiftkit.errors import did_you_mean, refuse
 from shiftkit.recipe import wiring
 from shiftkit.recipe.scenario import SET_IS_LABELLED, Episode
@@ -27,10 +25,13 @@ class Flow:
             refuse(place, f"the recipe has no {what} '{name}'. {did_you_mean(name, fitting)}")
         return fitting[name]
 
-    def feed(self, spec: Spec, stream: str, place: str) -> None:
+    def feed(self, spec: Spec, needs: set[str], stream: str, place: str) -> None:
         """Checks that `stream` holds what the part at `place` needs."""
-        needs = spec.needs() & {"images", "labels"}
-        _require(spec, self._holds(stream, place, "labels" in needs), stream, place)
+        _require(spec, needs, self._holds(stream, place, "labels" in needs), stream, place)
+
+    def require_images(self, stream: str, place: str) -> None:
+        if "images" not in self._holds(stream, place, False) or not self.has_rows(stream):
+            refuse(place, f"'{stream}' does not draw images from a set or memory. Name another.")
 
     def _holds(
         self, name: str, place: str, labels_read: bool, children: tuple[str, ...] = ()
@@ -53,8 +54,7 @@ class Flow:
         holds = set.intersection(*origins)
         if not holds & {"images", "features"}:
             refuse(own_place, "it mixes images with features. Give each a stream of its own.")
-        chooses_rows = len(stream.draw) > 1 or stream.balanced or stream.domains != "all"
-        if chooses_rows and not self.has_rows(name):
+        if (len(stream.draw) > 1 or stream.chooses_rows) and not self.has_rows(name):
             refuse(own_place, "a sampler has no rows to pool or choose from. Draw from it alone.")
         domains = {each for origin in stream.draw for each in self.episode.sets.get(origin, ())}
         from_sets = self.episode.sets.keys() >= set(stream.draw)
@@ -66,12 +66,12 @@ class Flow:
             refuse(f"{own_place}.balanced", "its labels are hidden. Set it to false.")
 
         for transform in through:
-            _require(transform, holds, name, f"{own_place}.through")
+            _require(transform, transform.needs(), holds, name, f"{own_place}.through")
             if "features" in transform.gives():
                 holds = holds - {"images"} | {"features"}
         if stream.labels:
             labeler = self.part(stream.labels, f"{own_place}.labels", "pseudo_labeler")
-            _require(labeler, holds, name, f"{own_place}.labels")
+            _require(labeler, labeler.needs(), holds, name, f"{own_place}.labels")
             holds.add("labels")
             if labels_read or stream.skip_unlabelled:
                 self.usage.parts.add(stream.labels)
@@ -97,12 +97,12 @@ class Flow:
         return set(self.specs[name].gives())
 
 
-def _require(spec: Spec, holds: Collection[str], stream: str, place: str) -> None:
-    if "labels" in spec.needs() and "labels" not in holds:
+def _require(spec: Spec, needs: set[str], holds: set[str], stream: str, place: str) -> None:
+    if "labels" in needs and "labels" not in holds:
         refuse(
             place,
             f"'{spec.use}' needs labels, and '{stream}' shows none. "
             f"Name a pseudo-labeler in streams.{stream}.labels.",
         )
-    if "images" in spec.needs() and "images" not in holds:
+    if "images" in needs and "images" not in holds:
         refuse(place, f"'{spec.use}' needs images, and '{stream}' holds features. Use another.")

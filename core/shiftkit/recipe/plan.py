@@ -1,8 +1,10 @@
 """A checked recipe, and the episodes that it will run."""
 
+import math
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any
 
 from shiftkit.discovery.catalog import Catalog
@@ -35,9 +37,17 @@ class Plan:
         sources = self._domains()[0]
         return [(each,) for each in sources] if self.recipe.model.per_source else [sources]
 
-    def episodes(self, member: int = 0) -> list[Episode]:
+    def episodes(self, member: int = 0, sizes: Mapping[int, int] | None = None) -> list[Episode]:
+        """Without the `sizes` of the targets, one episode stands for all of a target's chunks."""
+        most = self.recipe.data.chunk_size
+        # No chunk may be left with a single image, which BatchNorm cannot train on.
+        chunks = {
+            domain: min(math.ceil(size / most), size // 2)
+            for domain, size in (sizes or {}).items()
+            if most and size > most
+        }
         scenario = SCENARIOS[self.recipe.scenario]
-        return scenario.episodes(self.members()[member], self._domains()[1])
+        return scenario.episodes(self.members()[member], self._domains()[1], chunks)
 
     def stages(self, episode: Episode) -> list[str]:
         return [name for name, stage in self.recipe.stages.items() if stage.runs_in(episode)]
@@ -55,8 +65,8 @@ class Plan:
         needed = {
             "--source PATH": not data.source,
             "--target PATH": scenario.targets != "unseen" and not data.target,
-            "--set data.labelled_target=PATH": scenario.labelled_target
-            and not data.labelled_target,
+            "--set data.labelled_target=PATH (or --set data.shots=3, to draw them from a "
+            "labelled target)": scenario.labelled_target and not data.has_target_labels(),
         }
         return [argument for argument, missing in needed.items() if missing]
 
@@ -100,8 +110,11 @@ def _check_domains(recipe: Recipe) -> None:
         refuse("data.source", f"'{recipe.scenario}' needs several sources. Repeat --source.")
     if recipe.model.per_source and (scenario.sources != "pooled" or scenario.least_sources > 1):
         refuse("model.per_source", f"'{recipe.scenario}' trains one model. Set it to false.")
-    if data.labelled_target and not scenario.labelled_target:
-        refuse("data.labelled_target", 'only scenario = "semi-supervised" reads it. Remove it.')
+    for key in ("labelled_target", "splits.labelled_target", "shots"):
+        if attrgetter(key)(data) and not scenario.labelled_target:
+            refuse(f"data.{key}", 'only scenario = "semi-supervised" reads it. Remove it.')
+    if data.chunk_size and scenario.targets != "in-turn":
+        refuse("data.chunk_size", 'only scenario = "continual" has chunks. Remove it.')
     for key, each in (("validation", "source"), ("labelled_target", "target")):
         given, domains = getattr(data, key), getattr(data, each)
         if given and domains and len(given) != len(domains):

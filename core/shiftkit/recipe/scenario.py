@@ -16,6 +16,9 @@ class Episode:
     kind: Literal["source", "target"]
     # The domains that each readable set pools. A set that the scenario hides is absent.
     sets: Mapping[str, tuple[int, ...]]
+    # Its target is cut at random into `chunks`, and it holds only this one, counting from 1.
+    chunk: int = 1
+    chunks: int = 1
 
 
 @dataclass(frozen=True)
@@ -26,7 +29,14 @@ class Scenario:
     labelled_target: bool = False
     least_sources: int = 1
 
-    def episodes(self, sources: tuple[int, ...], targets: tuple[int, ...]) -> list[Episode]:
+    @property
+    def is_continual(self) -> bool:
+        return "in-turn" in (self.sources, self.targets)
+
+    def episodes(
+        self, sources: tuple[int, ...], targets: tuple[int, ...], chunks: Mapping[int, int]
+    ) -> list[Episode]:
+        """`chunks` says in how many a target arrives, if not whole."""
         episodes: list[Episode] = []
         for group in _over_time(sources, self.sources):
             episodes.append(Episode(len(episodes), "source", {"source": group}))
@@ -35,7 +45,9 @@ class Scenario:
             sets["target"] = group
             if self.labelled_target:
                 sets["labelled_target"] = group
-            episodes.append(Episode(len(episodes), "target", sets))
+            count = chunks.get(group[0], 1)
+            for chunk in range(1, count + 1):
+                episodes.append(Episode(len(episodes), "target", sets, chunk, count))
         return episodes
 
 

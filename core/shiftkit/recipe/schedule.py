@@ -21,6 +21,12 @@ class Clock(NamedTuple):
         return self.step / self.steps
 
 
+def evenly_spaced(count: int, last: int) -> set[int]:
+    """Up to `count` of the numbers from 1 to `last`, ending with it."""
+    count = min(count, last)
+    return {math.ceil(last * (n + 1) / count) for n in range(count)}
+
+
 class Schedule(Table):
     """Always 1."""
 
@@ -62,9 +68,20 @@ class Delay(Schedule):
         return float(clock.epoch > self.epochs)
 
 
+class Drop(Schedule):
+    """1, and then `to` once the stage's progress has passed `after`."""
+
+    use: str = "drop"
+    after: float = Field(0.6, ge=0, le=1)
+    to: float = Field(0.1, ge=0)
+
+    def factor(self, clock: Clock) -> float:
+        return self.to if clock.progress > self.after else 1.0
+
+
 SCHEDULES = {
     schedule.model_fields["use"].default: schedule
-    for schedule in (Schedule, Inverse, Cosine, Delay)
+    for schedule in (Schedule, Inverse, Cosine, Delay, Drop)
 }
 
 

@@ -85,6 +85,15 @@ Named = Annotated[dict[Name, Item], BeforeValidator(_each_names_a_part)]
 Moment = Literal["start", "epoch", "end"]
 
 
+class Splits(Table):
+    """A benchmark's published lists. Each starts at a domain's folder, whose name is `{}`."""
+
+    source: str | None = None
+    target: str | None = None
+    labelled_target: str | None = None
+    validation: str | None = None
+
+
 class Data(Table):
     source: OneOrMore[Domain] = []
     target: OneOrMore[Domain] = []
@@ -92,12 +101,22 @@ class Data(Table):
     labelled_target: OneOrMore[RecipePath] = []
     validation: OneOrMore[RecipePath] = []
     holdout: float = Field(0.0, ge=0, lt=1)
+    shots: Positive | None = None
+    chunk_size: int | None = Field(None, ge=2)
+    scored_chunks: Positive = 5
+    splits: Splits = Field(default_factory=Splits)
     image_size: Annotated[tuple[Positive, Positive], BeforeValidator(_height_and_width)] | None = (
         None
     )
     resize: Literal["crop", "squash"] | None = None
     crop: float | None = Field(None, gt=0, le=1)
     skip_unreadable: bool = False
+
+    def has_target_labels(self) -> bool:
+        return bool(self.labelled_target or self.splits.labelled_target or self.shots)
+
+    def has_validation(self) -> bool:
+        return bool(self.validation or self.splits.validation or self.holdout)
 
 
 class ModelParts(Table):
@@ -125,6 +144,7 @@ class Stream(Table):
     labels: str | None = None
     batch_size: Positive | None = None
     balanced: bool = False
+    repeat: bool = False
     domains: Literal["all", "in-turn", "others"] = "all"
     hold_statistics: bool = False
     skip_unlabelled: bool = False
@@ -134,13 +154,17 @@ class Stream(Table):
         """The streams that it is made from; none if it is drawn."""
         return [self.parent] if self.parent else self.join
 
+    @property
+    def chooses_rows(self) -> bool:
+        return self.balanced or self.repeat or self.domains != "all"
+
     @model_validator(mode="after")
     def _one_origin(self) -> Self:
         if sum(map(bool, (self.draw, self.join, self.parent))) > 1:
             raise fault("give only one of `draw`, `join` and `from`.")
-        if self.inputs and (self.batch_size or self.balanced or self.domains != "all"):
+        if self.inputs and (self.batch_size or self.chooses_rows):
             raise fault(
-                "`batch_size`, `balanced` and `domains` say how to draw. "
+                "`batch_size`, `balanced`, `repeat` and `domains` say how to draw. "
                 "Set them on the streams that this one is made from."
             )
         return self
@@ -171,9 +195,13 @@ class Stage(Table):
     steps: int | None = Field(None, ge=0)
     batch_size: Positive = 64
     train: dict[str, Annotated[float, Field(gt=0)]] = {}
+    normalisers_only: bool = False
     optimizer: Optimizer = Field(default_factory=Optimizer)
     schedule: AnySchedule = Field(default_factory=Schedule)
+    unscheduled: OneOrMore[str] = []
+    one_pass: OneOrMore[str] = []
     keep_best: int = Field(0, ge=0)
+    renormalise: str | None = None
     fit: dict[str, Annotated[Fit, BeforeValidator(_fit_table)]] = {}
     losses: Named[Annotated[SerializeAsAny[spec.ObjectiveSpec], _slot("loss", "alignment")]] = {}
 
@@ -187,6 +215,7 @@ class Recipe(Table):
     seed: int = 0
     device: str = "auto"
     precision: Literal["auto", "fp32", "bf16"] = "auto"
+    metric: Literal["accuracy", "balanced_accuracy"] = "accuracy"
     data: Data = Field(default_factory=Data)
     model: ModelParts = Field(default_factory=ModelParts)
     parts: Named[

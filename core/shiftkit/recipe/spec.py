@@ -2,6 +2,7 @@
 
 import inspect
 import pkgutil
+from collections.abc import Mapping
 from typing import Any, ClassVar
 
 from pydantic import Field
@@ -30,13 +31,17 @@ class Spec(Table):
         """What it needs of its streams ("images", "labels"), or in `[model]` of the backbone."""
         return set()
 
+    def fit_needs(self) -> set[str]:
+        """What it needs of the rows that it is fitted on."""
+        return self.needs()
+
     def gives(self) -> set[str]:
         """What its stream holds ("images" or "features", "labels"), or a backbone supports."""
         return set()
 
-    def reads(self) -> list[str]:
-        """The other parts that it calls, by their names in the recipe."""
-        return []
+    def reads(self) -> "Mapping[str, type[Spec]]":
+        """The other parts that it calls, by their names in the recipe, and what each must be."""
+        return {}
 
     @classmethod
     def registered_name(cls) -> str:
@@ -111,6 +116,10 @@ class TransformSpec(Spec):
 
 class DatasetSpec(Spec):
     kind = "dataset"
+
+    def title(self) -> str:
+        """What scores and messages call the domain."""
+        return self.use
 
 
 class ObjectiveSpec(Spec):

@@ -64,6 +64,14 @@ def stage_parts(recipe: Recipe, stage_name: str) -> list[str]:
     return with_parts_read(recipe, names)
 
 
+def reads_pixels(recipe: Recipe, stage_name: str) -> bool:
+    """Whether a step could need images even when the backbone's output for them is known."""
+    specs, stage = recipe.specs(), recipe.stages[stage_name]
+    joins = stage.one_pass or any(each.join for each in stage_streams(recipe, stage).values())
+    parts = stage_parts(recipe, stage_name)
+    return bool(joins) or any("images" in specs[name].needs() for name in parts)
+
+
 def learning_rates(recipe: Recipe, stage_name: str) -> dict[str, float]:
     """The stage's `train` table, with its own losses under their names in the run."""
     stage = recipe.stages[stage_name]

@@ -1,0 +1,93 @@
+"""The consolidated distribution: one Gaussian for each class, in the space that the head reads."""
+
+import math
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from shiftkit.parts import Batch, Labels, Rows, Sampler, Setup, Statistics
+from shiftkit_ldaucid import GmmSpec
+
+VETTED_DRAWS_PER_CLASS = 400
+
+
+def gaussian(points: Tensor) -> tuple[Tensor, Tensor]:
+    """The mean [D] of points [N, D], and a root R [min(N, D), D] of their covariance RᵀR.
+
+    Unlike a Cholesky factor, it exists for dead units and for fewer points than dimensions.
+    """
+    mean = points.double().mean(0)
+    root = torch.linalg.qr((points - mean) / math.sqrt(len(points)), mode="r").R
+    return mean.to(points.dtype), root.to(points.dtype)
+
+
+def draw_gaussians(means: Tensor, roots: Tensor, ridge: float, each: int) -> Tensor:
+    """[K, each, D] from N(mean, RᵀR + ridge·I), for means [K, D] and roots [K, R, D]."""
+    noise = torch.randn(len(roots), each, roots.shape[1], device=roots.device)
+    draws = means[:, None] + noise @ roots
+    return draws + math.sqrt(ridge) * torch.randn_like(draws)
+
+
+def systematic_choice(chances: Tensor, count: int) -> Tensor:
+    """Positions [count], each as often as its chance [N] says, give or take one."""
+    edges = chances.double().cumsum(0)
+    marks = torch.arange(count, device=edges.device) + torch.rand((), device=edges.device).double()
+    return torch.searchsorted(edges, marks * edges[-1] / count, right=True)
+
+
+class Gmm(Sampler[GmmSpec]):
+    means: Tensor  # [K, D]
+    roots: Tensor  # [K, R, D]
+    sizes: Tensor  # [K]: how many rows each was fitted to
+    # With a `confidence`, the draws that passed it, and the head's labels for them.
+    vetted: Tensor
+    vetted_labels: Tensor
+
+    def __init__(self, spec: GmmSpec, setup: Setup) -> None:
+        super().__init__(spec, setup)
+        classes = len(setup.classes)
+        self.register_buffer("means", torch.zeros(classes, setup.width))
+        self.register_buffer("roots", torch.zeros(classes, 0, setup.width))
+        self.register_buffer("sizes", torch.zeros(classes))
+        self.register_buffer("vetted", torch.zeros(0, setup.width))
+        self.register_buffer("vetted_labels", torch.zeros(0, dtype=torch.long))
+
+    def fit(self, rows: Rows) -> Statistics:
+        classes, counted = rows.labels.hard(), rows.labels.weight > 0
+        if self.spec.correct_only:
+            counted &= rows.logits.argmax(1) == classes
+        roots, refitted = list(self.roots), 0
+        for each in range(len(roots)):
+            members = rows.features[counted & (classes == each)]
+            # A class that has all but vanished from this domain keeps the Gaussian that it had.
+            if len(members) > (1 if self.sizes[each] else 0):
+                self.means[each], roots[each] = gaussian(members)
+                self.sizes[each], refitted = len(members), refitted + 1
+        rank = max(map(len, roots))
+        self.roots = torch.stack([pad(root, (0, 0, 0, rank - len(root))) for root in roots])
+        if self.spec.confidence and refitted:
+            self._vet(self.spec.confidence)
+            return {"classes": refitted, "vetted": len(self.vetted)}
+        return {"classes": refitted}
+
+    def draw(self, count: int) -> Batch | None:
+        if not self.spec.confidence:
+            return self._draw_fresh(count) if self.roots.shape[1] else None
+        if not len(self.vetted):
+            return None
+        chosen = torch.randint(len(self.vetted), (count,), device=self.vetted.device)
+        return Batch.made_up(self.vetted[chosen], Labels.certain(self.vetted_labels[chosen]))
+
+    def _draw_fresh(self, count: int) -> Batch:
+        each = math.ceil(count / len(self.means))
+        shares = self.sizes if self.spec.shares == "observed" else self.sizes > 0
+        chosen = systematic_choice(shares.repeat_interleave(each), count)
+        draws = draw_gaussians(self.means, self.roots, self.spec.ridge, each).flatten(0, 1)
+        return Batch.made_up(draws[chosen], Labels.certain(chosen // each))
+
+    def _vet(self, confidence: float) -> None:
+        draws = self._draw_fresh(VETTED_DRAWS_PER_CLASS * len(self.means))
+        assert draws.features is not None
+        top, labels = self.setup.part("head")(draws.features, draws.domain).softmax(1).max(1)
+        self.vetted, self.vetted_labels = draws.features[top > confidence], labels[top > confidence]
