@@ -23,14 +23,35 @@ def target(tmp_path_factory):
     return write_domain(tmp_path_factory.mktemp("data") / "target", seed=1, brightness=60)
 
 
+@pytest.fixture(scope="session")
+def third(tmp_path_factory):
+    return write_domain(tmp_path_factory.mktemp("data") / "third", seed=2, brightness=30)
+
+
+@pytest.fixture(scope="session")
+def shots(tmp_path_factory):
+    return write_domain(tmp_path_factory.mktemp("data") / "shots", seed=3, brightness=60, each=3)
+
+
 @pytest.fixture
-def train(source, target):
-    """Runs a recipe for a moment on the two small domains."""
+def train(source, target, third, shots):
+    """Runs any recipe for a moment on the small domains."""
 
     def train(recipe="shot-digits", set=None, **changes):
-        stages = shiftkit.check(recipe).recipe.stages
-        quick = {key: value for key, value in QUICK.items() if key.split(".")[1] in stages}
-        changes = {"source": source, "target": target, "backbone": "lenet"} | changes
+        original = shiftkit.check(recipe).recipe
+        quick = {"data.splits": False} if original.data.splits.source else {}
+        for name, stage in original.stages.items():
+            if stage.losses:
+                length = {"epochs": 2} if stage.steps is None else {"steps": 4}
+                quick[f"stages.{name}"] = length | {"batch_size": 16}
+        if original.scenario == "semi-supervised":
+            quick["data.labelled_target"] = shots
+        if original.data.chunk_size:
+            quick["data.chunk_size"] = 14
+        if "langevin" in original.parts:
+            quick |= {"parts.langevin.steps": 2, "parts.queue.per_class": 8}
+        sources = [source, third] if original.scenario == "domain-generalisation" else source
+        changes = {"source": sources, "target": target, "backbone": "lenet"} | changes
         return shiftkit.run(recipe, set=quick | (set or {}), progress=False, **changes)
 
     return train

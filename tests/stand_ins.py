@@ -1,11 +1,11 @@
-"""A plugin of very small parts, of every kind, for the recipes in drafts/."""
+"""A plugin of very small parts, for the recipes in drafts/."""
 
 import torch
 from torch import nn
 
 import shiftkit
 from shiftkit import parts
-from shiftkit.parts import Batch, Labels
+from shiftkit.parts import Labels
 
 SHIFTKIT_INTERFACE = 1
 SPECS = []
@@ -35,19 +35,6 @@ def part(base, use, *, needs=(), gives=None, reads=(), **options):
     return register
 
 
-@part(shiftkit.AlignmentSpec, "mean-gap")
-class MeanGap(parts.Alignment):
-    def forward(self, first, second):
-        gap = first.features.mean(0) - second.features.mean(0)
-        return {"l1": gap.abs().mean(), "l2": gap.square().mean()}
-
-
-@part(shiftkit.PseudoLabelerSpec, "argmax")
-class Argmax(parts.PseudoLabeler):
-    def forward(self, view):
-        return Labels.certain(view.logits.argmax(1))
-
-
 @part(shiftkit.PseudoLabelerSpec, "teacher", needs=["images"])
 class Teacher(parts.PseudoLabeler):
     def __init__(self, spec, setup):
@@ -57,74 +44,6 @@ class Teacher(parts.PseudoLabeler):
     def forward(self, view):
         soft = self.frozen(view.images.mean((2, 3))).softmax(1)
         return Labels(soft, soft.amax(1))
-
-
-@part(shiftkit.TransformSpec, "entropy-ascent", needs=["images"])
-class EntropyAscent(parts.Transform):
-    def forward(self, view):
-        images = view.images.detach().requires_grad_()
-        probe = view.of(view.batch.replace(images=images))
-        (slope,) = torch.autograd.grad(parts.entropy(probe.probabilities).mean(), images)
-        return view.batch.replace(images=view.images + 0.05 * slope.sign())
-
-
-@part(shiftkit.TransformSpec, "mixup", needs=["images", "labels"])
-class Mixup(parts.Transform):
-    def forward(self, view):
-        share, soft = torch.rand(()), view.labels.soft(len(self.setup.classes))
-        return view.batch.replace(
-            images=view.images.lerp(view.images.roll(1, 0), share),
-            labels=Labels.certain(soft.lerp(soft.roll(1, 0), share)),
-        )
-
-
-@part(shiftkit.MemorySpec, "first-rows", needs=["labels"])
-class FirstRows(parts.Memory):
-    def fit(self, rows):
-        self.keep(Batch.join([*filter(None, [self.contents()]), rows.take(torch.arange(8))]))
-        return {"seen": len(rows)}
-
-
-@part(shiftkit.MemorySpec, "feature-queue", gives=["features", "labels"], of="")
-class FeatureQueue(parts.Memory):
-    def observe(self, step):
-        view = step.view(self.spec.of)
-        newest = view.batch.replace(labels=view.labels)
-        self.keep(Batch.join([newest, *filter(None, [self.contents()])])[:20])
-
-
-@part(shiftkit.SamplerSpec, "class-means", needs=["labels"])
-class ClassMeans(parts.Sampler):
-    def __init__(self, spec, setup):
-        super().__init__(spec, setup)
-        self.register_buffer("means", torch.zeros(0))
-
-    def fit(self, rows):
-        members = rows.labels.soft(len(self.setup.classes))
-        self.means = members.T @ rows.features / members.sum(0).clamp_min(1)[:, None]
-
-    def draw(self, count):
-        label, made_up = torch.randint(len(self.means), (count,)), torch.full((count,), -1)
-        return Batch(made_up, made_up * 0, features=self.means[label], labels=Labels.certain(label))
-
-
-@part(shiftkit.SamplerSpec, "energy-descent")
-class EnergyDescent(parts.Sampler):
-    def __init__(self, spec, setup):
-        super().__init__(spec, setup)
-        self.energy = nn.Linear(setup.width, 1, bias=False)
-
-    @torch.enable_grad()
-    def forward(self, view):
-        start = view.features.detach().requires_grad_()
-        (slope,) = torch.autograd.grad(self.energy(start).sigmoid().sum(), start, create_graph=True)
-        return view.batch.replace(images=None, features=start - 20 * slope)
-
-
-@part(shiftkit.PredictorSpec, "refined", reads=["sampler"], sampler="")
-class Refined(parts.Predictor):
-    def forward(self, view):
-        return view.of(self.setup.part(self.spec.sampler)(view)).probabilities
 
 
 @part(shiftkit.BackboneSpec, "promptable", gives=["tokens"])

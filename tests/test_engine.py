@@ -1,6 +1,5 @@
 """The one loop, on the shapes that the papers need, and the work that it must not repeat."""
 
-from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -11,9 +10,8 @@ import stand_ins
 from shiftkit import ShiftkitError
 from shiftkit.discovery.catalog import Plugin, installed
 from shiftkit.engine.model import Model
-from shiftkit.engine.optimizer import Optimizer
 from shiftkit_basics.losses import CrossEntropy
-from support import events, identical, weights, write_domain
+from support import PAPERS, events, identical, spy, weights
 
 DRAFTS = Path(__file__).parent / "drafts"
 
@@ -27,13 +25,8 @@ def with_stand_ins():
 
 
 @pytest.fixture
-def draft(source, target, tmp_path):
-    third = write_domain(tmp_path / "third", seed=5, brightness=30)
+def draft(source, target):
     data = {
-        "ape": {"source": source, "target": target, "set": {"data.labelled_target": third}},
-        "ldaucid": {"source": source, "target": [target, third]},
-        "conda": {"source": source, "target": [target, third]},
-        "ebtsa": {"source": [source, target, third]},
         "dualprompt": {"source": [source, target]},
         "s-prompts": {"source": [source, target]},
     }
@@ -43,18 +36,6 @@ def draft(source, target, tmp_path):
         return shiftkit.run(DRAFTS / f"{name}.toml", progress=False, **given | changes)
 
     return draft
-
-
-def spy(monkeypatch, cls, method, note):
-    """Notes something of every call to a method."""
-    notes, original = [], getattr(cls, method)
-
-    def noting(*arguments, **options):
-        notes.append(note(*arguments))
-        return original(*arguments, **options)
-
-    monkeypatch.setattr(cls, method, noting)
-    return notes
 
 
 @pytest.mark.parametrize(
@@ -68,56 +49,6 @@ def test_a_draft_trains_repeats_and_reloads(name, draft, target):
         assert {term.partition(".")[0] for term in terms} == stages[stage].losses.keys()
     reloaded = shiftkit.load(run.folder).predict(target)
     assert torch.equal(reloaded.probabilities, run.predict(target).probabilities)
-
-
-def test_two_updates_share_rows_but_not_passes(draft, monkeypatch):
-    updates = spy(monkeypatch, Optimizer, "minimise", lambda *_: None)
-    pairs = spy(monkeypatch, stand_ins.MeanGap, "forward", lambda _, a, b: (a.batch, b.batch))
-    passes = spy(monkeypatch, Model, "encode", lambda m, images, *_: (m.head.training, len(images)))
-    run = draft("ape")
-    assert len(updates) == 2 * 3
-    (labelled, unlabelled), (clean, perturbed) = pairs[:2]
-    assert torch.equal(clean.index, torch.cat([labelled.index[8:], unlabelled.index]))
-    assert torch.equal(clean.index, perturbed.index)
-    # Three losses cost two passes. Then come the probe, the clean pass and the perturbed one.
-    assert [rows for training, rows in passes if training] == [16, 16, 24, 24, 24] * 3
-    assert weights(run)["0.neck.norm.num_batches_tracked"] == 3 * 3
-
-
-def test_draws_that_enter_at_the_head_skip_the_backbone(draft, monkeypatch):
-    images = spy(
-        monkeypatch, CrossEntropy, "forward", lambda loss, v: (loss.spec.on, v.batch.images)
-    )
-    run = draft("ldaucid")
-    assert {on for on, pixels in images if pixels is None} == {"classes"}
-    assert weights(run)["0.buffer.domain"].tolist() == [0] * 8 + [1] * 8 + [2] * 8
-    assert weights(run)["0.buffer.values"].dtype == torch.uint8
-
-
-def test_a_chunk_and_a_memory_are_labelled_as_one_set(draft, monkeypatch):
-    seen = spy(
-        monkeypatch, stand_ins.Mixup, "forward", lambda _, v: (v.batch.domain, v.labels.weight)
-    )
-    run = draft("conda")
-    assert [e["statistics"]["seen"] for e in events(run, "fit") if e["part"] == "buffer"] == [
-        42,
-        50,
-    ]
-    assert all(weight.all() for _, weight in seen)
-    assert Counter(torch.cat([domain for domain, _ in seen[-7:]]).tolist()).keys() == {1, 2}
-
-
-def test_each_source_takes_a_step_against_the_others(draft, monkeypatch):
-    domains = spy(monkeypatch, CrossEntropy, "forward", lambda _, v: set(v.batch.domain.tolist()))
-    run = draft("ebtsa")
-    assert domains[0::2] == [{0}, {1}, {2}] * 2
-    assert all(
-        own.isdisjoint(others) for own, others in zip(domains[0::2], domains[1::2], strict=True)
-    )
-    assert len(weights(run)["0.queue.values"]) == 20
-    # Only the second derivative through its own slope reaches the energy.
-    untrained = draft("ebtsa", set={"stages.source.train.energy": False})
-    assert not identical(weights(run, "energy"), weights(untrained, "energy"))
 
 
 @pytest.mark.parametrize(("name", "prompt"), [("dualprompt", "expert"), ("s-prompts", "domain")])
@@ -184,7 +115,8 @@ def test_only_the_backbone_runs_in_bf16(train, monkeypatch):
     assert set(kinds) == {torch.float32}
 
 
-def test_a_shot_step_reads_nothing_back_from_the_device(train, monkeypatch):
+@pytest.mark.parametrize("recipe", ["shot", "shot-digits", *PAPERS, "dann", "mcc", "mme", "aad"])
+def test_a_step_reads_nothing_back_from_the_device(recipe, train, monkeypatch):
     from torch.utils._python_dispatch import TorchDispatchMode
 
     from shiftkit.engine.loop import StageRun
@@ -201,9 +133,8 @@ def test_a_shot_step_reads_nothing_back_from_the_device(train, monkeypatch):
             return total_loss(*arguments)
 
     monkeypatch.setattr(StageRun, "_total_loss", recorded)
-    for recipe in ("shot", "shot-digits"):
-        train(recipe)
-    assert {"convolution", "searchsorted"} <= operations
+    train(recipe)
+    assert "convolution" in operations
     assert not operations & {"_local_scalar_dense", "nonzero", "masked_select"}
 
 
@@ -223,3 +154,26 @@ def test_a_part_with_nothing_to_train_is_refused_before_any_stage_runs(train):
     with pytest.raises(ShiftkitError, match=r"stages.adapt.train.entropy: it has no parameters"):
         train(out="run", set={"stages.adapt.train.entropy": 0.1})
     assert not Path("run").exists()
+
+
+def test_streams_in_one_pass_share_batch_statistics(train, monkeypatch):
+    passes = spy(monkeypatch, Model, "encode", lambda m, images, *_: (m.neck.training, len(images)))
+    together = weights(train("coral"))
+    assert [rows for training, rows in passes if training] == [32] * 4
+    assert together["0.neck.norm.num_batches_tracked"] == 4
+    apart = weights(train("coral", set={"stages.adapt.one_pass": []}))
+    assert apart["0.neck.norm.num_batches_tracked"] == 8
+
+
+def test_a_frozen_backbone_sees_a_memory_once_and_a_step_gathers_no_pixels(train, monkeypatch):
+    passes = spy(monkeypatch, Model, "encode", lambda _, images, *a: len(images))
+    pixels = spy(monkeypatch, CrossEntropy, "forward", lambda _, view: view.batch.images)
+    train("ldaucid", set={"precision": "fp32", "parts.buffer.size": 9})
+    assert sorted(passes) == [4, 9, 38, 42]  # held out, the memory, the source and the target
+    assert len(pixels) == 12
+    assert all(each is None for each in pixels)
+
+
+def test_an_unscheduled_part_keeps_its_rate(train):
+    rates = events(train("ebtsa"), "train")[-1]["lr"]
+    assert rates == pytest.approx({"backbone": 1e-6, "head": 1e-5, "langevin": 1e-4})

@@ -7,6 +7,7 @@ import pytest
 import torch
 
 import shiftkit
+from shiftkit.engine.loop import StageRun
 from support import CLASSES, identical, weights
 
 
@@ -54,8 +55,6 @@ def test_the_seed_alone_decides(train):
 
 
 def test_a_source_free_episode_holds_neither_source_nor_labels(train, monkeypatch):
-    from shiftkit.engine.loop import StageRun
-
     seen, run = {}, StageRun.run
     monkeypatch.setattr(StageRun, "run", lambda s, p: (seen.update({s.name: s}), run(s, p)))
     train()
@@ -67,3 +66,34 @@ def test_a_source_free_episode_holds_neither_source_nor_labels(train, monkeypatc
 def test_a_stored_recipe_gives_the_same_run_again(train):
     run = train("shot-open")
     assert identical(weights(run), weights(shiftkit.run(run.folder / "recipe.toml")))
+
+
+@pytest.mark.parametrize("recipe", ["ldaucid-digits", "ldaucid", "conda"])
+def test_only_the_memory_reaches_an_earlier_episode(recipe, train, target, third, monkeypatch):
+    true = weights(train(recipe, target=[target, third]))
+    run, seen = StageRun.run, {}
+
+    def with_the_past_erased(stage, progress):
+        for pool in (pool for number, pool in seen.items() if number < stage.episode.number):
+            noise = torch.randint(256, pool.store[pool.rows.index].shape, dtype=torch.uint8)
+            pool.store[pool.rows.index] = noise
+        (seen[stage.episode.number],) = stage.sets.values()
+        run(stage, progress)
+
+    monkeypatch.setattr(StageRun, "run", with_the_past_erased)
+    erased = train(recipe, target=[target, third])
+    assert identical(true, weights(erased))
+    assert len(seen) == (7 if recipe == "conda" else 3)
+    # The noise did arrive: the scores saw it.
+    monkeypatch.setattr(StageRun, "run", run)
+    assert erased.metrics["after"] != train(recipe, target=[target, third]).metrics["after"]
+
+
+def test_file_names_do_not_decide_which_shots_are_drawn(train, target, tmp_path):
+    drawn = {"data.labelled_target": [], "data.shots": 2}
+    true = train("ape", set=drawn)
+    renamed = tmp_path / "renamed"
+    for number, path in enumerate(sorted(target.rglob("*.png"), reverse=True)):
+        (renamed / path.parent.name).mkdir(parents=True, exist_ok=True)
+        shutil.copy(path, renamed / path.parent.name / f"{number}.png")
+    assert identical(weights(true), weights(train("ape", target=renamed, set=drawn)))

@@ -11,6 +11,7 @@ from shiftkit import ShiftkitError
 from shiftkit.discovery import registry
 from shiftkit.discovery.catalog import installed
 from shiftkit.testing import check_part
+from shiftkit_ebtsa import LangevinSpec, PrototypeSpec
 from shiftkit_shot import BottleneckSpec, EntropyRejectSpec
 from shiftkit_shot.hypothesis import Bottleneck
 from shiftkit_shot.open_set import EntropyReject
@@ -24,8 +25,10 @@ TIMM = {"name": "test_resnet", "pretrained": False}
 @pytest.mark.parametrize("name", sorted(installed().parts()))
 def test_bundled_parts_keep_the_contract(name):
     spec = installed().part(name)
-    options = {"on": "target"} if spec.kind == "loss" else TIMM if name == "timm" else {}
-    check_part(spec(**options))
+    required = {"loss": {"on": "a"}, "alignment": {"between": ("a", "b")}}.get(spec.kind, {})
+    part = spec(**TIMM if name == "timm" else required)
+    others = {"head": PrototypeSpec(), "langevin": LangevinSpec()} if part.reads() else {}
+    check_part(part, **others)
 
 
 def test_the_contract_catches_hidden_state(monkeypatch):

@@ -9,6 +9,7 @@ import shiftkit
 from shiftkit import ShiftkitError
 from shiftkit.recipe.files import merge, parse_assignment
 from shiftkit.recipe.schedule import Clock, Cosine, Delay, Inverse
+from support import events, write_domain
 
 
 @pytest.mark.parametrize("name", sorted(shiftkit.recipes()))
@@ -58,8 +59,6 @@ def test_set_values(text, value):
 
 
 def test_paths_start_at_the_file_that_gives_them(tmp_path):
-    from support import write_domain
-
     write_domain(tmp_path / "base" / "a", seed=0, each=1)
     write_domain(tmp_path / "mine" / "b", seed=0, each=1)
     (tmp_path / "base/r.toml").write_text('extends = "shot"\ndata.source = "a"')
@@ -117,6 +116,11 @@ REFUSALS = {
     "data.holdout=0": "it needs data.holdout or data.validation",
     "data.source=nowhere": "data.source: there is no folder or file .*nowhere",
     "data.image_size=0": "data.image_size: should be greater",
+    "data.shots=3": 'data.shots: only scenario = "semi-supervised"',
+    "data.chunk_size=9": 'data.chunk_size: only scenario = "continual"',
+    "stages.adapt.unscheduled=head": "unscheduled: 'head' does not train here",
+    "stages.adapt.one_pass=[target, source]": "one_pass: no loss reads 'source'",
+    "stages.adapt.renormalise=source": "renormalise: scenario 'source-free' hides 'source'",
     "epochs": "write KEY=VALUE",
 }
 
@@ -174,3 +178,10 @@ def test_the_registry_lists_what_is_bundled():
         for name, entry in registry.items()
         if entry["distribution"] == "shiftkit"
     }
+
+
+def test_the_manuals_mix_of_papers_trains_with_every_loss(train, target, third):
+    manual = (Path(__file__).parents[1] / "docs" / "recipes.md").read_text()
+    Path("mix.toml").write_text(manual.partition("## Mixing papers")[2].split("```")[1][4:])
+    run = train("mix.toml", target=[target, third])
+    assert {"attract", "replay"} <= events(run, "train")[-1]["losses"].keys()

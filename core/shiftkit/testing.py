@@ -1,6 +1,6 @@
 """The contract that every part must keep. Call `check_part` from a plugin's own tests."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -11,6 +11,7 @@ from shiftkit.data.pool import Pool
 from shiftkit.engine.model import Model, settle_preprocessing
 from shiftkit.parts import (
     Backbone,
+    Episode,
     Head,
     Preprocessing,
     Prompting,
@@ -26,10 +27,10 @@ CLASSES = ("a", "b", "c")
 ROWS = 12
 
 
-def check_part(spec: Spec) -> None:
+def check_part(spec: Spec, **others: Spec) -> None:
     """Builds the part beside a tiny model, and raises AssertionError if it breaks the contract.
 
-    A part whose spec `reads` other parts needs a recipe, and is tested by running one.
+    `others` are the parts that its spec `reads`, by name, and those that they read in turn.
     """
     _require(type(spec).summary(), "its spec needs a docstring")
     for name, field in type(spec).model_fields.items():
@@ -40,15 +41,18 @@ def check_part(spec: Spec) -> None:
         return
 
     with torch.random.fork_rng([]):
-        model, part = _build(spec, seed=0)
+        model, part = _build(spec, others, seed=0)
         pool = _random_rows(model.preprocessing)
-        if part.defines("fit"):
-            with torch.no_grad():
-                part.fit(Rows(model, pool))
+        for name, each in model.parts.items():
+            each.begin_episode(Episode(0, "source", {"source": (0,)}))
+            if each.defines("fit"):
+                with torch.no_grad():
+                    each.fit(Rows(model, pool))
+            model.changed([name])
         output = _use(spec, part, model, pool.rows)
         _require(all(each.isfinite().all() for each in output), "its output must be finite")
 
-        restored, twin = _build(spec, seed=1)
+        restored, twin = _build(spec, others, seed=1)
         restored.load(model.state())
         again = _use(spec, twin, restored, pool.rows)
         _require(_close(output, again), "all of its state must be in its state_dict")
@@ -95,15 +99,12 @@ def _use(spec: Spec, part: Any, model: Model, batch: Batch) -> list[Tensor]:
     return [view.logits]
 
 
-def _build(spec: Spec, seed: int) -> tuple[Model, Any]:
-    slots: dict[str, Any] = {"backbone": TinyBackboneSpec(), "head": TinyHeadSpec()}
-    in_model = spec.kind in ModelParts.model_fields
-    if in_model:
-        slots[spec.kind] = spec
+def _build(spec: Spec, others: Mapping[str, Spec], seed: int) -> tuple[Model, Any]:
+    tiny: dict[str, Any] = {"backbone": TinyBackboneSpec(), "head": TinyHeadSpec()}
+    parts: dict[str, Any] = tiny | {**others, spec.kind: spec}
+    slots = {name: parts.pop(name) for name in ModelParts.model_fields if name in parts}
     recipe = Recipe.model_construct(
-        seed=seed,
-        model=ModelParts.model_construct(**slots),
-        parts={} if in_model else {spec.kind: spec},
+        seed=seed, model=ModelParts.model_construct(**slots), parts=parts
     )
     model = Model(recipe, CLASSES, settle_preprocessing(recipe), torch.device("cpu"))
     return model, model.parts[spec.kind]

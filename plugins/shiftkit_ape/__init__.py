@@ -71,7 +71,7 @@ class PerturbSpec(TransformSpec):
     prototype_shift: float = Field(
         0.0,
         ge=0,
-        description="First move the head's rows toward higher entropy, by this share of their length",
+        description="First move the head's rows toward higher entropy, by this share of each",
     )
 
     def reads(self) -> Mapping[str, type[Spec]]:

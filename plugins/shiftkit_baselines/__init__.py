@@ -11,7 +11,7 @@ SHIFTKIT_INTERFACE = 1
 
 
 class AdversarialSpec(AlignmentSpec):
-    """A discriminator learns to tell two streams apart, and the features learn to foil it (DANN)."""
+    """A discriminator learns to tell two streams apart, and the features to foil it (DANN)."""
 
     use: str = "adversarial"
     implementation = "shiftkit_baselines.adversarial:Adversarial"

@@ -20,7 +20,7 @@ class BalancedSpec(MemorySpec):
     size: int | None = Field(None, ge=0, description="Most images kept; by default 8 a class")
     agreement: bool = Field(True, description="Admit only predictions that match the rows' labels")
 
-    def needs(self) -> set[str]:
+    def fit_needs(self) -> set[str]:
         return {"images", "labels"} if self.agreement else {"images"}
 
 

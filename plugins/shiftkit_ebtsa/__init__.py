@@ -81,7 +81,7 @@ class FeatureQueueSpec(MemorySpec):
 
     per_class: int = Field(500, ge=1, description="Features kept for each class and domain")
 
-    def needs(self) -> set[str]:
+    def fit_needs(self) -> set[str]:
         return {"labels"}
 
     def gives(self) -> set[str]:

@@ -4,8 +4,8 @@ The sources' weights are stacked. A step then picks its source without waiting f
 prediction moves a feature toward all of them at once.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
@@ -17,12 +17,13 @@ HIDDEN = 128
 POWER_ITERATIONS = 5
 
 
-class Affine(NamedTuple):
+@dataclass(frozen=True)
+class Affine:
     weight: Tensor  # [S, in, out]
     bias: Tensor  # [S, 1 or N, out]
 
     def __call__(self, inputs: Tensor) -> Tensor:
-        return torch.baddbmm(self.bias, inputs, self.weight)
+        return torch.einsum("...sni,sio->...sno", inputs, self.weight) + self.bias
 
     def detached(self) -> "Affine":
         return Affine(self.weight.detach(), self.bias.detach())
@@ -41,7 +42,8 @@ class SpectralLayers(Resizable):
 
     @torch.no_grad()
     def add_source(self) -> None:
-        fresh = nn.Linear(*self.weight.shape[1:], device=self.weight.device)
+        _, inputs, outputs = self.weight.shape
+        fresh = nn.Linear(inputs, outputs).to(self.weight.device)
         weight = fresh.weight.T[None]
         direction = _power_iteration(weight, torch.randn_like(weight[:, None, :, 0]), rounds=50)
         self.weight = nn.Parameter(torch.cat([self.weight, weight]))
@@ -64,36 +66,27 @@ def _power_iteration(weight: Tensor, direction: Tensor, rounds: int) -> Tensor:
 
 @dataclass(frozen=True)
 class Energy:
-    """The energies of S sources, with their weights normalised once for a whole chain."""
+    """E_s(·, z) for S sources and N rows. It takes features [..., S, N, D] to [..., S, N, 1].
+
+    The weights are normalised, z is applied and dropout is drawn once, for a whole chain.
+    """
 
     first: Affine
     second: Affine
     last: Affine
-    dropout: float
+    kept: tuple[Tensor, Tensor] | None = None  # dropout's factors for the two hidden layers
 
     def __call__(self, features: Tensor) -> Tensor:
-        """[S, N, D] to [S, N, 1]."""
-        hidden = self._drop(silu(self.first(features)))
-        return self.last(self._drop(silu(self.second(hidden)))).sigmoid()
+        hidden = features
+        for depth, layer in enumerate((self.first, self.second)):
+            hidden = silu(layer(hidden))
+            hidden = hidden * self.kept[depth] if self.kept else hidden
+        return self.last(hidden).sigmoid()
 
-    def given(self, latents: Tensor | None, repeats: int = 1) -> "Energy":
-        """With z [N, D] fixed, its half of the first layer becomes a bias, computed once.
-
-        It then takes `repeats` sets of N features, one after another.
-        """
-        if latents is None:
-            return self
-        of_features, of_latents = self.first.weight.chunk(2, dim=1)
-        bias = (latents @ of_latents + self.first.bias).repeat(1, repeats, 1)
-        return Energy(Affine(of_features, bias), self.second, self.last, self.dropout)
-
-    def detached(self) -> Self:
-        layers = (self.first, self.second, self.last)
-        first, second, last = (layer.detached() for layer in layers)
-        return type(self)(first, second, last, self.dropout)
-
-    def _drop(self, hidden: Tensor) -> Tensor:
-        return nn.functional.dropout(hidden, self.dropout) if self.dropout else hidden
+    def detached(self) -> "Energy":
+        return Energy(
+            self.first.detached(), self.second.detached(), self.last.detached(), self.kept
+        )
 
 
 class EnergyModel(nn.Module):
@@ -102,13 +95,26 @@ class EnergyModel(nn.Module):
         self.first = SpectralLayers(2 * width if latent else width, width)
         self.second = SpectralLayers(width, HIDDEN)
         self.last = SpectralLayers(HIDDEN, 1)
-        self.dropout = dropout
+        self.drop = nn.Dropout(dropout)
 
     def add_source(self) -> None:
         for layers in (self.first, self.second, self.last):
             layers.add_source()
 
-    def forward(self, sources: Tensor) -> Energy:
-        """The energies at the places `sources` [S] of the stack."""
-        dropout = self.dropout if self.training else 0.0
-        return Energy(self.first(sources), self.second(sources), self.last(sources), dropout)
+    def forward(self, sources: Tensor) -> Callable[[int, Tensor | None], Energy]:
+        """The networks at the places `sources` [S] of the stack, as `energy(rows, latents)`."""
+        first, second, last = self.first(sources), self.second(sources), self.last(sources)
+
+        def energy(rows: int, latents: Tensor | None) -> Energy:
+            entry = first
+            if latents is not None:  # their half of the first layer becomes a bias
+                of_features, of_latents = first.weight.chunk(2, dim=1)
+                entry = Affine(of_features, latents @ of_latents + first.bias)
+            if not self.training:
+                return Energy(entry, second, last)
+            wide, narrow = (
+                each.bias.new_ones(rows, each.bias.shape[2]) for each in (first, second)
+            )
+            return Energy(entry, second, last, (self.drop(wide), self.drop(narrow)))
+
+        return energy

@@ -1,5 +1,6 @@
 """The sampler: each source's energy, and the chain that the recipe chooses."""
 
+from collections.abc import Callable
 from functools import partial
 
 import torch
@@ -29,7 +30,7 @@ class Langevin(Sampler[LangevinSpec]):
                 self.model.add_source()
                 self.domains = torch.cat([self.domains, self.domains.new_tensor([domain])])
 
-    def energy_of(self, domains: Tensor) -> Energy:
+    def energies_of(self, domains: Tensor) -> Callable[[int, Tensor | None], Energy]:
         return self.model(places_of(domains, self.domains))
 
     def latents(self, features: Tensor) -> Tensor | None:
@@ -64,7 +65,7 @@ class Langevin(Sampler[LangevinSpec]):
     @torch.no_grad()
     def toward_each_source(self, features: Tensor, latents: Tensor | None) -> Tensor:
         """Features [N, D] to [S, N, D]."""
-        energy = self.energy_of(self.domains).given(latents)
+        energy = self.energies_of(self.domains)(len(features), latents)
         return self.chain(energy, features.expand(len(self.domains), -1, -1))[1]
 
     def forward(self, view: View) -> Batch:

@@ -41,8 +41,9 @@ def _weights(head: Prototype, view: View) -> Tensor:
 class PrototypeLoss(Loss[PrototypeLossSpec]):
     def forward(self, view: View) -> Terms:
         head, labels = self.setup.part("head"), view.labels
-        mean, spread = head.latent(_prototypes(head, view))
-        kl = gaussian_kl(*head.latent(view.features), mean[labels.hard()], spread[labels.hard()])
+        mean, spread = head.latent(view.features)
+        class_mean, class_spread = head.latent(_prototypes(head, view))
+        kl = gaussian_kl(mean, spread, class_mean[labels.hard()], class_spread[labels.hard()])
         return {
             "classes": mean_cross_entropy(view.features @ _weights(head, view).mT, labels),
             "kl": self.spec.kl * weighted_mean(kl, labels.weight),
@@ -61,28 +62,22 @@ class EnergyLoss(Alignment[EnergySpec]):
             negatives = queue.replay(negatives, labels, source, self.spec.replay)
 
         latents = self._latents(sampler, own, negatives, labels)
-        chains, steps = 1 if latents is None else 2, sampler.spec.steps
-        energy = sampler.energy_of(source)
-        fixed = energy.detached()
-        starts, ends = sampler.chain(fixed.given(latents), negatives.repeat(1, chains, 1))
+        chains, count = 1 if latents is None else 2, len(negatives)
+        energy_given = sampler.energies_of(source)
+        energy = energy_given(chains * count, latents)
+        starts, ends = sampler.chain(energy.detached(), negatives.repeat(1, chains, 1))
         if queue:
-            queue.push(ends[0, : len(negatives)], labels, source)
+            queue.push(ends[0, :count], labels, source)
 
         # Every step again, all at once, unclamped and with gradient to the energy's weights.
         landed = plain_step(
-            energy.given(latents, steps),
-            torch.cat(starts, 1),
-            sampler.spec.step_size,
-            differentiable=True,
+            energy, torch.stack(starts), sampler.spec.step_size, differentiable=True
         )
-        contrast = contrastive_divergence(
-            energy.given(sampler.latents(positives))(positives[None]), energy.given(latents)(ends)
-        )
-        by_chain = landed.view(steps, chains, len(negatives), -1).unbind(1)
+        at_positives = energy_given(len(positives), sampler.latents(positives))(positives[None])
         return {
-            "contrast": chains * contrast,
-            "descent": chains * fixed.given(latents, steps)(landed).mean(),
-            "classes": self._keeps_classes(own, by_chain, labels),
+            "contrast": chains * contrastive_divergence(at_positives, energy(ends)),
+            "descent": chains * energy.detached()(landed).mean(),
+            "classes": self._keeps_classes(own, landed[:, 0].split(count, dim=1), labels),
         }
 
     def _latents(

@@ -37,7 +37,7 @@ class GmmSpec(SamplerSpec):
         None, gt=0, lt=1, description="Let the head label the draws, and keep those above this"
     )
 
-    def needs(self) -> set[str]:
+    def fit_needs(self) -> set[str]:
         return {"labels"}
 
     def reads(self) -> Mapping[str, type[Spec]]:
@@ -62,7 +62,7 @@ class NearestToMeanSpec(MemorySpec):
 
     size: int | None = Field(None, ge=0, description="Most images kept; by default 30 a class")
 
-    def needs(self) -> set[str]:
+    def fit_needs(self) -> set[str]:
         return {"images", "labels"}
 
 

@@ -36,7 +36,7 @@ class NearestToMean(Memory[NearestToMeanSpec]):
         return {"kept": len(self.index)}
 
     def _admit(self, newcomers: Batch, classes: Tensor, rank: Tensor) -> None:
-        """Keeping the lowest ranks gives the episodes equal shares, and drops the farthest first."""
+        """Keeping the lowest ranks gives episodes equal shares, and drops the farthest first."""
         newcomers = newcomers.replace(labels=Labels.certain(classes))
         both = Batch.join([*filter(None, [self.contents()]), newcomers])
         assert both.labels is not None

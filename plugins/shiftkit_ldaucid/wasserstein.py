@@ -17,7 +17,7 @@ def sorted_projections(points: Tensor, directions: Tensor) -> Tensor:
 
 
 def squared_wasserstein(first: Tensor, second: Tensor) -> Tensor:
-    """Between sorted rows [L, n] and [L, m]. The longer are averaged in blocks to fit the shorter."""
+    """Between sorted rows [L, n] and [L, m]. The longer are first averaged in blocks."""
     short, long = sorted((first, second), key=lambda rows: rows.shape[1])
     n, m = short.shape[1], long.shape[1]
     edges = torch.arange(n + 1, device=short.device) * m // n

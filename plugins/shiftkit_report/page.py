@@ -42,6 +42,8 @@ def write_report(folder: Path) -> None:
         manifest=json.loads((folder / "manifest.json").read_bytes()),
         before=metrics.get("before"),
         after=metrics["after"],
+        metric=metrics["metric"],
+        continual=metrics.get("continual"),
         curves=loss_curves(events),
         recipe=(folder / "recipe.toml").read_text(encoding="utf-8"),
     )

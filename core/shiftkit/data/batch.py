@@ -6,7 +6,6 @@ from typing import Any, Self
 
 import torch
 from torch import Tensor
-from torch.nn.functional import one_hot
 
 
 @dataclass(frozen=True)
@@ -25,7 +24,9 @@ class Labels:
         return self.target if self.target.ndim == 1 else self.target.argmax(1)
 
     def soft(self, classes: int) -> Tensor:
-        return one_hot(self.target, classes).float() if self.target.ndim == 1 else self.target
+        if self.target.ndim == 2:
+            return self.target
+        return (self.target[:, None] == torch.arange(classes, device=self.target.device)).float()
 
     @staticmethod
     def join(pieces: Sequence["Labels | None"]) -> "Labels | None":

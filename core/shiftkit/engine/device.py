@@ -41,7 +41,8 @@ def tuned_and_repeatable(device: torch.device) -> Iterator[None]:
     _tune_allocator()
     gpus = range(torch.cuda.device_count()) if device.type == "cuda" else []
     cudnn = torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False)
-    with torch.random.fork_rng(gpus), cudnn:
+    # A caller's inference mode would break training, and predictors that take gradients.
+    with torch.random.fork_rng(gpus), cudnn, torch.inference_mode(False):
         yield
 
 

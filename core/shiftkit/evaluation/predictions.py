@@ -104,11 +104,11 @@ def check_replaceable(out: Path, listing: Listing, overwrite: bool) -> None:
 
 def classify(classifier: Classifier, listing: Listing, progress: Progress) -> Predictions:
     paths, unreadable = listing.names(), {}
-    probabilities = torch.empty(len(listing), len(classifier.answers))
     with (
         tuned_and_repeatable(classifier.device),
         progress.task("predicting", len(paths)) as advance,
     ):
+        probabilities = torch.empty(len(listing), len(classifier.answers))
         for start in range(0, len(listing), BLOCK):
             images = listing.images[start : start + BLOCK]
             pixels = allocate(len(images), classifier.preprocessing)
