@@ -7,6 +7,7 @@ import torch
 from sklearn.metrics.pairwise import rbf_kernel
 from torch.nn.functional import cross_entropy
 
+import shiftkit
 from shiftkit import ShiftkitError
 from shiftkit.engine.model import Model
 from shiftkit.engine.optimizer import Optimizer
@@ -134,3 +135,17 @@ def test_drawn_shots_are_trained_on_and_not_scored(train, monkeypatch):
     assert sorted(shots.values()) == [0, 0, 1, 1, 2, 2]
     assert shots.keys().isdisjoint(unlabelled.index.tolist())
     assert target_scores(run)["support"] == {"bar": 12, "box": 12, "post": 12}
+
+
+@pytest.mark.parametrize(("form", "clean_learns"), [("paper", False), ("released", True)])
+def test_only_the_released_consistency_trains_the_clean_side(form, clean_learns):
+    model = built("ape", **{"stages.adapt.losses.perturb.form": form})
+    images = [torch.rand(4, 1, 28, 28, requires_grad=True) for _ in range(2)]
+    views = (View(model, Batch(torch.arange(4), torch.zeros(4), each)) for each in images)
+    model.parts["adapt/perturb"](*views).backward()
+    assert [each.grad is not None for each in images] == [clean_learns, True]
+
+
+def test_consistency_between_other_rows_is_refused():
+    with pytest.raises(ShiftkitError, match="compares row with row"):
+        shiftkit.check("ape", set={"stages.adapt.losses.perturb.between": ["target", "perturbed"]})

@@ -3,10 +3,11 @@
 import numpy as np
 import pytest
 import torch
+from torch.nn.functional import binary_cross_entropy_with_logits
 
 from shiftkit import ShiftkitError
 from shiftkit.engine.loop import StageRun
-from shiftkit.parts import Rows, View, entropy
+from shiftkit.parts import Batch, Labels, Rows, View, entropy
 from shiftkit_baselines import adversarial
 from shiftkit_baselines.confusion import class_confusion
 from shiftkit_baselines.coral import coral
@@ -110,3 +111,28 @@ def test_adabn_takes_the_targets_own_statistics(train, monkeypatch):
 def test_a_model_without_batchnorm_is_refused(recipe, train):
     with pytest.raises(ShiftkitError, match="renormalise: the model has no BatchNorm"):
         train(recipe, set={"model.neck.use": "sphere"})
+
+
+def test_the_discriminator_is_trained_by_binary_cross_entropy_and_the_features_against_it():
+    model = built("dann")
+    loss, features = model.parts["adapt/align"], torch.randn(8, 256, requires_grad=True)
+    loss.progress.fill_(100)
+    ours = loss(*(View(model, Batch.made_up(half)) for half in features.split(4)))
+    is_first = (torch.arange(8) < 4).float()
+    plain = binary_cross_entropy_with_logits(loss.discriminator(features)[:, 0], is_first)
+    both = [features, loss.discriminator[0].weight]
+    of_features, of_weights = torch.autograd.grad(plain, both)
+    torch.testing.assert_close(torch.autograd.grad(ours, both), (-of_features, of_weights))
+
+
+def test_a_discriminator_that_nothing_trains_is_refused(train):
+    with pytest.raises(ShiftkitError, match=r"losses.align: 'adversarial' has weights that would"):
+        train("dann", set={"stages.adapt.train.align": False})
+
+
+def test_agreement_is_minus_the_dot_product():
+    model = built("aad")
+    labels = Labels.certain(torch.tensor([[0.5, 0.5, 0]]))
+    view = View(model, Batch.made_up(torch.randn(1, 256), labels))
+    expected = -view.probabilities[0, :2].mean()
+    torch.testing.assert_close(model.parts["adapt/attract"](view), expected)

@@ -5,11 +5,12 @@ from functools import partial
 import pytest
 import torch
 from torch.distributions import Normal, kl_divergence
+from torch.nn.functional import cross_entropy
 
 import shiftkit
 from shiftkit import ShiftkitError
 from shiftkit.engine.loop import StageRun
-from shiftkit.parts import Labels
+from shiftkit.parts import Batch, Labels, View
 from shiftkit_ebtsa.chains import clamped_step, plain_step, run_chain, sgld_deviation
 from shiftkit_ebtsa.energy import Energy
 from shiftkit_ebtsa.losses import EnergyLoss, gaussian_kl
@@ -23,6 +24,7 @@ from support import (
     spy,
     target_scores,
     weights,
+    write_domain,
 )
 
 
@@ -204,3 +206,83 @@ def test_a_head_without_latents_is_refused():
         ShiftkitError, match=r"needs model.head to be 'prototype', and it is 'linear'"
     ):
         shiftkit.check("ebtsa", set={"model.head.use": "linear"})
+
+
+def test_the_energys_terms_and_gradients_equal_a_step_by_step_reference():
+    model = narrow(**{"parts.langevin": {"noise": 0, "steps": 3, "step_size": 20}})
+    sampler, head = model.parts["langevin"], model.head
+    positives, negatives = torch.randn(6, 4, requires_grad=True), torch.randn(6, 4)
+    classes = torch.tensor([0, 1, 2, 2, 1, 0])
+    own, others = (
+        View(model, Batch.made_up(each, Labels.certain(classes))) for each in (positives, negatives)
+    )
+    torch.manual_seed(1)
+    ours = model.parts["source/energy"](own, others)
+
+    prototypes = torch.stack([positives[classes == each].mean(0) for each in range(3)])
+    torch.manual_seed(1)
+    torch.rand(2, 6)  # what the queue draws
+    drawn = head.draw_weights(prototypes)
+
+    def energy(z):
+        return sampler.energies_of(torch.tensor([0]))(6, z.detach())
+
+    expected = dict.fromkeys(ours, 0)
+    for z, w in ((negatives, drawn), (prototypes[classes], drawn.detach())):
+        x, level = negatives[None], energy(head.latent.mean(z))
+        for _ in range(3):
+            a = x.detach().requires_grad_()
+            (g,) = torch.autograd.grad(level(a).sum(), a, create_graph=True)
+            r, b = a - 20 * g, a - 20 * g.clamp(-0.01, 0.01)
+            x = torch.where(level(b) < level(a), b, a).detach()
+            # The value of E(r), whose gradient goes only by way of r.
+            expected["descent"] += (level(r) - level(r.detach()) + level(r).detach()).mean() / 3
+            expected["classes"] += sum(cross_entropy(r[0] @ each.T, classes) for each in w) / 30
+        at_positives = energy(head.latent.mean(positives))(positives[None].detach())
+        expected["contrast"] += at_positives.mean() - level(x).mean() + 1
+
+    inputs = [positives, *head.parameters(), *sampler.parameters()]
+    for name, term in ours.items():
+        torch.testing.assert_close(term, expected[name])
+        slopes = (
+            torch.autograd.grad(each, inputs, retain_graph=True, materialize_grads=True)
+            for each in (term, expected[name])
+        )
+        torch.testing.assert_close(*slopes, atol=1e-5, rtol=1e-3)
+
+
+def test_a_loss_can_draw_from_the_queue_as_it_fills(train):
+    replay = {"stages.source.losses.replay": {"use": "mmd", "between": ["own", "queue"]}}
+    assert "replay" in events(train("ebtsa-digits", set=replay), "train")[-1]["losses"]
+
+
+def test_the_prototype_head_serves_another_recipe_once_it_is_fitted(train):
+    def run(when):
+        changes = {"model.head.use": "prototype", "stages.source.fit.head": when}
+        return train("source-only-digits", set=changes | {"stages.source.epochs": 20})
+
+    assert target_scores(run("epoch"))["accuracy"] > 0.6
+    with pytest.raises(ShiftkitError, match="before it has prototypes"):
+        run("end")
+
+
+def test_a_sampler_is_refused_in_a_role_that_it_lacks():
+    with pytest.raises(ShiftkitError, match="'langevin' draws no rows"):
+        shiftkit.check("ebtsa", set={"stages.source.losses.classify.on": "langevin"})
+    with pytest.raises(ShiftkitError, match="'gmm' moves no rows"):
+        shiftkit.check("ldaucid", set={"streams.target.through": "classes"})
+
+
+def test_a_stream_goes_through_the_chain_and_keeps_its_gradient(train, monkeypatch):
+    reached = gradients_by_loss(monkeypatch)
+    moved = {"streams.moved": {"from": "others", "through": "langevin"}}
+    loss = {"stages.source.losses.gap": {"use": "mmd", "between": ["others", "moved"]}}
+    run = train("ebtsa-digits", set=moved | loss)
+    assert events(run, "train")[-1]["losses"]["gap"] > 1e-4
+    assert reached["gap"] == {"backbone", "neck"}
+
+
+def test_a_source_of_one_image_is_refused(train, source, tmp_path):
+    one = write_domain(tmp_path / "one", seed=9, classes=["bar"], each=1)
+    with pytest.raises(ShiftkitError, match="one image is too few"):
+        train("ebtsa-digits", source=[source, one])

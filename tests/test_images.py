@@ -6,14 +6,21 @@ import shutil
 import numpy as np
 import pytest
 import torch
-from PIL import Image
+from PIL import Image, ImageEnhance
 
 from shiftkit import ShiftkitError
 from shiftkit.data import store
 from shiftkit.data.images import decode_into
 from shiftkit.data.listing import Listing
 from shiftkit.parts import Preprocessing
-from shiftkit_basics.augment import random_crop, random_mirror, random_shift, rotate_and_zoom
+from shiftkit_basics.augment import (
+    jitter,
+    random_crop,
+    random_mirror,
+    random_shift,
+    resized_crop,
+    rotate_and_zoom,
+)
 from support import identical, weights
 
 GREY = np.random.default_rng(0).integers(0, 256, (8, 12), dtype=np.uint8)
@@ -112,3 +119,24 @@ def test_rotation_is_rigid_in_an_oblong_image():
     image = torch.rand(1, 1, 4, 8)
     turned = rotate_and_zoom(image, torch.tensor([math.pi / 2]), torch.ones(1))
     assert torch.equal(turned[..., 2:6], image[..., 2:6].rot90(1, (2, 3)))
+
+
+def test_colour_jitter_equals_pillows_enhancers():
+    pixels = np.random.default_rng(0).integers(256, size=(9, 9, 3), dtype=np.uint8)
+    factors = torch.tensor([[1.3, 0.7], [0.6, 1.2], [1.4, 0.8]])
+    images = torch.tensor(pixels).permute(2, 0, 1).expand(2, 3, 9, 9) / 255
+    for ours, own in zip(jitter(images, *factors.view(3, 2, 1, 1, 1)), factors.T, strict=True):
+        image = Image.fromarray(pixels)
+        enhancers = (ImageEnhance.Brightness, ImageEnhance.Contrast, ImageEnhance.Color)
+        for enhancer, factor in zip(enhancers, own.tolist(), strict=True):
+            image = enhancer(image).enhance(factor)
+        np.testing.assert_allclose(ours.permute(1, 2, 0) * 255, image, atol=3.5)
+
+
+def test_a_resized_crop_has_its_sides_and_stays_inside():
+    steps = (torch.arange(100.0) + 0.5) / 100
+    places = torch.stack(torch.meshgrid(steps, steps, indexing="xy")).expand(200, 2, 100, 100)
+    windows = resized_crop(places, torch.tensor([[0.5, 0.8]]).expand(200, 2), (10, 20))
+    first, last = windows[:, :, 0, 0], windows[:, :, -1, -1]
+    torch.testing.assert_close(last - first, torch.tensor([0.5 * 0.95, 0.8 * 0.9]).expand(200, 2))
+    assert first[:, 0].max() - first[:, 0].min() > 0.4

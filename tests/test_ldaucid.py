@@ -4,12 +4,13 @@ import numpy as np
 import pytest
 import torch
 
+import shiftkit
 from shiftkit import ShiftkitError
 from shiftkit_basics.losses import CrossEntropy
 from shiftkit_ldaucid import wasserstein
 from shiftkit_ldaucid.gmm import draw_gaussians, gaussian
 from shiftkit_ldaucid.wasserstein import random_directions, sliced_wasserstein
-from support import built, feature_rows, gradients_by_loss, spy, weights
+from support import built, events, feature_rows, gradients_by_loss, spy, weights
 
 
 @pytest.fixture(autouse=True)
@@ -47,9 +48,15 @@ def test_sliced_wasserstein_in_one_dimension(a, b, expected):
         assert sliced_wasserstein(*pair, torch.ones(1, 1)).item() == pytest.approx(expected)
 
 
-def test_the_authors_scale_is_ten_times_the_squared_ratio_of_sizes():
+def test_the_benchmarks_weight_is_the_notebooks_scale():
+    def scale(longer, shorter):
+        return 10 * (longer / shorter) ** 2
+
     a, b = torch.tensor([[0.0], [2]]), torch.tensor([[0.0], [0], [1], [1]])
-    assert 10 * (4 / 2) ** 2 * sliced_wasserstein(a, b, torch.ones(1, 1)) == 20
+    assert scale(len(b), len(a)) * sliced_wasserstein(a, b, torch.ones(1, 1)) == 20
+    recipe = shiftkit.check("ldaucid-office-home").recipe
+    stage, draws = recipe.stages["adapt"], recipe.streams["classes"].batch_size
+    assert stage.losses["align"].weight == 0.01 * scale(draws, stage.batch_size)
 
 
 def test_a_shift_costs_its_squared_length_over_the_dimension():
@@ -140,3 +147,14 @@ def test_a_target_has_no_cross_entropy_in_its_own_episode(train, target, third, 
     assert all(batch.images is None for on, batch in seen if on == "classes")
     assert weights(run)["0.buffer.values"].dtype == torch.uint8
     assert len(weights(run)["0.buffer.values"]) == 18
+
+
+def test_a_confidence_that_no_draw_reaches_is_refused(train):
+    with pytest.raises(ShiftkitError, match="no draw reaches the confidence"):
+        train("ldaucid", set={"parts.classes.confidence": 0.999})
+
+
+def test_a_labeler_is_fitted_before_the_parts_that_read_it(train):
+    clusters = {"parts.predicted.use": "centroids", "stages.adapt.fit.predicted": "start"}
+    run = train("ldaucid", set=clusters | {"stages.consolidate.fit.predicted": "end"})
+    assert [each["part"] for each in events(run, "fit")][-3:] == ["predicted", "classes", "buffer"]

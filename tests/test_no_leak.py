@@ -71,22 +71,21 @@ def test_a_stored_recipe_gives_the_same_run_again(train):
 @pytest.mark.parametrize("recipe", ["ldaucid-digits", "ldaucid", "conda"])
 def test_only_the_memory_reaches_an_earlier_episode(recipe, train, target, third, monkeypatch):
     true = weights(train(recipe, target=[target, third]))
-    run, seen = StageRun.run, {}
+    run, seen, overwritten = StageRun.run, {}, set()
 
     def with_the_past_erased(stage, progress):
         for pool in (pool for number, pool in seen.items() if number < stage.episode.number):
             noise = torch.randint(256, pool.store[pool.rows.index].shape, dtype=torch.uint8)
             pool.store[pool.rows.index] = noise
+            assert torch.equal(pool.take(slice(None)).images, noise)
+            overwritten.add(pool)
         (seen[stage.episode.number],) = stage.sets.values()
         run(stage, progress)
 
     monkeypatch.setattr(StageRun, "run", with_the_past_erased)
     erased = train(recipe, target=[target, third])
     assert identical(true, weights(erased))
-    assert len(seen) == (7 if recipe == "conda" else 3)
-    # The noise did arrive: the scores saw it.
-    monkeypatch.setattr(StageRun, "run", run)
-    assert erased.metrics["after"] != train(recipe, target=[target, third]).metrics["after"]
+    assert len(overwritten) == (6 if recipe == "conda" else 2)
 
 
 def test_file_names_do_not_decide_which_shots_are_drawn(train, target, tmp_path):

@@ -183,3 +183,16 @@ def test_rotated_digits_name_an_unreadable_file():
     Path("digits/b.png").write_text("not an image")
     with pytest.raises(ShiftkitError, match=r"b.png cannot be read"):
         list_images(RotatedDigitsSpec(images="digits"))
+
+
+def test_shots_are_left_out_of_a_test_set_too(train, shots):
+    run = train("mme", test=shots, set={"data.shots": 1})
+    assert [scores["images"] for scores in run.metrics["after"].values()] == [42, 6]
+    with pytest.raises(ShiftkitError, match=r"data.test: every image"):
+        train("mme", test=shots)
+
+
+def test_a_demo_on_the_users_source_drops_its_own_targets(source, third):
+    assert shiftkit.check("ebtsa-demo", source=[source, third]).recipe.data.target == []
+    assert shiftkit.check("conda-demo", source=source).missing_data() == ["--target PATH"]
+    assert len(shiftkit.check("ebtsa-demo").recipe.data.target) == 2

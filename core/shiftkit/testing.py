@@ -16,12 +16,11 @@ from shiftkit.parts import (
     Preprocessing,
     Prompting,
     Rows,
-    Sampler,
     Setup,
     View,
 )
 from shiftkit.recipe.schema import ModelParts, Recipe
-from shiftkit.recipe.spec import BackboneSpec, HeadSpec, ObjectiveSpec, Spec
+from shiftkit.recipe.spec import BackboneSpec, HeadSpec, ObjectiveSpec, SamplerSpec, Spec
 
 CLASSES = ("a", "b", "c")
 ROWS = 12
@@ -73,7 +72,7 @@ def _use(spec: Spec, part: Any, model: Model, batch: Batch) -> list[Tensor]:
         _require(any(each.requires_grad for each in terms), "it must have a gradient")
         return terms
     if spec.kind in ("transform", "memory", "sampler"):
-        draws = spec.kind == "sampler" and type(part).draw is not Sampler.draw
+        draws = isinstance(spec, SamplerSpec) and spec.draws
         made = part.contents() if spec.kind == "memory" else part.draw(4) if draws else part(view)
         if made is None:  # it fills as a run goes
             return []

@@ -83,6 +83,7 @@ class ConsistencySpec(AlignmentSpec):
 
     use: str = "consistency"
     implementation = "shiftkit_ape.perturb:Consistency"
+    paired = True
 
     form: Literal["paper", "released"] = Field(
         "paper", description="Over the classes as in APE's paper, or over features as in its code"

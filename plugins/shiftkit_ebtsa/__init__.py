@@ -57,6 +57,8 @@ class LangevinSpec(SamplerSpec):
 
     use: str = "langevin"
     implementation = "shiftkit_ebtsa.langevin:Langevin"
+    draws = False
+    moves = True
 
     chain: Literal["clamped", "sgld"] = Field(
         "clamped", description="The authors' clamped descent with rejection, or true SGLD"

@@ -24,11 +24,6 @@ def mean_cross_entropy(logits: Tensor, labels: Labels) -> Tensor:
     return weighted_mean(per_row, labels.weight)
 
 
-def contrastive_divergence(positive: Tensor, negative: Tensor) -> Tensor:
-    """mean E(x+) − mean E(x−) + 1, which stays above 0 since energies lie in (0, 1)."""
-    return positive.mean() - negative.mean() + 1
-
-
 def _prototypes(head: Prototype, view: View) -> Tensor:
     classes = len(head.setup.classes)
     return view.once("prototypes", lambda: class_means(view.features, view.labels, classes))
@@ -74,8 +69,10 @@ class EnergyLoss(Alignment[EnergySpec]):
             energy, torch.stack(starts), sampler.spec.step_size, differentiable=True
         )
         at_positives = energy_given(len(positives), sampler.latents(positives))(positives[None])
+        # If the first stream mixes sources, this step is for that of its first row.
+        positive = weighted_mean(at_positives.flatten(), (own.batch.domain == source).float())
         return {
-            "contrast": chains * contrastive_divergence(at_positives, energy(ends)),
+            "contrast": chains * (positive - energy(ends).mean() + 1),
             "descent": chains * energy.detached()(landed).mean(),
             "classes": self._keeps_classes(own, landed[:, 0].split(count, dim=1), labels),
         }

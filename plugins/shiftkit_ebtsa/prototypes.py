@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import relu, softplus
 
+from shiftkit import ShiftkitError
 from shiftkit.parts import Head, Labels, Rows, Setup, Statistics, rank_in_class
 from shiftkit_ebtsa import PrototypeSpec
 
@@ -53,8 +54,8 @@ class Prototype(Head[PrototypeSpec]):
         super().__init__(spec, setup)
         shape = (len(setup.classes), setup.width)
         self.latent = Latent(setup.width)
-        self.register_buffer("domains", torch.zeros(1, dtype=torch.long))
-        self.register_buffer("prototypes", torch.zeros(1, *shape))
+        self.register_buffer("domains", torch.zeros(0, dtype=torch.long))
+        self.register_buffer("prototypes", torch.zeros(0, *shape))
         noise = torch.randn(spec.draws, len(setup.classes) + 1, setup.width)
         self.register_buffer("noise", noise if spec.latents == "sampled" else 0 * noise[:1])
 
@@ -80,6 +81,11 @@ class Prototype(Head[PrototypeSpec]):
 
     def ensemble(self, features: Tensor, domains: Tensor) -> Tensor:
         """log mean softmax(x_s·W_sᵀ) [N, C], with features x [S or 1, N, D] for domains [S]."""
+        if not len(self.prototypes):
+            raise ShiftkitError(
+                "model.head: 'prototype' is asked for predictions before it has prototypes. "
+                'Give the first stage fit = { head = "epoch" }.'
+            )
         mean, spread = self.latent(self.prototypes[places_of(domains, self.domains)])
         weights = mean[:, None] + spread[:, None] * self.noise[:, :-1]
         votes = (features[:, None] @ weights.mT).log_softmax(-1).flatten(0, 1)

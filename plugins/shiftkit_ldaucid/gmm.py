@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from shiftkit import ShiftkitError
 from shiftkit.parts import Batch, Labels, Rows, Sampler, Setup, Statistics
 from shiftkit_ldaucid import GmmSpec
 
@@ -90,4 +91,10 @@ class Gmm(Sampler[GmmSpec]):
         draws = self._draw_fresh(VETTED_DRAWS_PER_CLASS * len(self.means))
         assert draws.features is not None
         top, labels = self.setup.part("head")(draws.features, draws.domain).softmax(1).max(1)
-        self.vetted, self.vetted_labels = draws.features[top > confidence], labels[top > confidence]
+        if (sure := top > confidence).any():
+            self.vetted, self.vetted_labels = draws.features[sure], labels[sure]
+        elif not len(self.vetted):
+            raise ShiftkitError(
+                f"gmm: no draw reaches the confidence {confidence}; the best has {top.max():.2f}. "
+                "Lower it, or train the head for longer."
+            )

@@ -42,9 +42,8 @@ class Domain:
         digests = [self.digests[position] for position in positions]
         return Domain(self.name, self.pool.subset(chosen), self.listing.subset(positions), digests)
 
-    def without(self, other: "Domain") -> "Domain":
-        """The rows whose pixels are not also in `other`, under whatever name."""
-        taken = set(other.digests)
+    def without(self, taken: set[bytes]) -> "Domain":
+        """The rows whose pixels have none of these digests."""
         return self.subset([at for at, digest in enumerate(self.digests) if digest not in taken])
 
 
@@ -109,7 +108,7 @@ def load_data(
 def _set_aside(
     domains: dict[str, dict[int, Domain]], recipe: Recipe, classes: Sequence[str]
 ) -> None:
-    """Moves validation images out of the sources, and labelled images out of the targets."""
+    """Moves validation images out of the sources, and labelled targets out of what is scored."""
     data = recipe.data
     if data.holdout and not domains["validation"]:
         for number, source in domains["source"].items():
@@ -122,13 +121,17 @@ def _set_aside(
             labels = labelled.listing.label_numbers(classes)
             labelled = labelled.subset(draw_shots(labels, data.shots, recipe.seed))
         domains["labelled_target"][number] = labelled
-        # Scoring an image that was trained on with its label would flatter the result.
-        domains["target"][number] = target.without(labelled)
-        if not len(domains["target"][number].pool):
-            raise ShiftkitError(
-                f"data.target: every image of {target.listing.origin} is also trained on with its "
-                "label. Give unlabelled images too, or fewer labelled ones."
-            )
+
+    # Scoring an image that was trained on with its label would flatter the result.
+    taken = {digest for each in domains["labelled_target"].values() for digest in each.digests}
+    for key in ("target", "test") if taken else ():
+        for number, domain in domains[key].items():
+            domains[key][number] = domain.without(taken)
+            if not len(domains[key][number].pool):
+                raise ShiftkitError(
+                    f"data.{key}: every image of {domain.listing.origin} is also trained on with "
+                    "its label. Give others too, or label fewer."
+                )
 
 
 def describe_unreadable(reasons: dict[str, str]) -> str:

@@ -9,6 +9,7 @@ from shiftkit.engine.draws import Pools
 from shiftkit.engine.normalisers import replace_statistics
 from shiftkit.engine.rows import Rows
 from shiftkit.engine.view import View
+from shiftkit.parts import PseudoLabeler
 from shiftkit.recipe import wiring
 from shiftkit.recipe.scenario import Episode
 from shiftkit.recipe.schema import Moment, Recipe
@@ -34,17 +35,19 @@ class Fits:
     ) -> None:
         """Fits the parts that are due, and leaves the model in evaluation mode."""
         self.model.set_training(())
-        for name, fit in self.stage.fit.items():
-            if fit.when != moment or not (only is None or name in only):
-                continue
+        parts = self.model.parts
+        due = [name for name, fit in self.stage.fit.items() if fit.when == moment]
+        due = [name for name in due if only is None or name in only]
+        # Labelers go first, since the others may be fitted on their labels.
+        for name in sorted(due, key=lambda name: not isinstance(parts[name], PseudoLabeler)):
             on = wiring.fit_streams(self.recipe, self.stage, self.episode, name)
             streams = [wiring.stream_named(self.recipe, each) for each in on]
             pool = self.pools.of(origin for stream in streams for origin in stream.draw)
             if pool is None:
                 continue
-            labeler = self.model.parts[streams[0].labels] if streams[0].labels else None
+            labeler = parts[streams[0].labels] if streams[0].labels else None
             reseed(*self.place, name, moment, epoch)
-            statistics = self.model.parts[name].fit(Rows(self.model, pool, labeler=labeler))
+            statistics = parts[name].fit(Rows(self.model, pool, labeler=labeler))
             self.model.take_notes()  # they describe single batches, and `fit` speaks for the set
             self.pools.changed([name])
             self.log("fit", part=name, when=moment, epoch=epoch, statistics={**(statistics or {})})

@@ -65,11 +65,9 @@ class StageRun:
         draws = self._open_draws()
         steps_per_epoch, steps = self._length(draws)
         optimizer = Optimizer(model, self.rates, stage)
-        observers = {
-            name: model.parts[name]
-            for name in wiring.stage_parts(self.recipe, self.name)
-            if model.parts[name].defines("observe")
-        }
+        parts = wiring.stage_parts(self.recipe, self.name)
+        observers = [name for name in parts if model.parts[name].defines("observe")]
+        changing = [*self.rates, *observers, *wiring.memories_called(self.recipe, parts)]
         checks = evenly_spaced(stage.keep_best, steps)
         best_accuracy, best_state = 0.0, None
 
@@ -85,9 +83,9 @@ class StageRun:
                 step = Step(model, self.streams, draws, clock, stage.one_pass)
                 self._update(step, optimizer)
                 with torch.no_grad():
-                    for part in observers.values():
-                        part.observe(step)
-                self.pools.changed([*self.rates, *observers])
+                    for name in observers:
+                        model.parts[name].observe(step)
+                self.pools.changed(changing)
                 for name, value in model.take_notes().items():
                     self.notes[name].append(value)
 

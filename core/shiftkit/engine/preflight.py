@@ -6,6 +6,7 @@ from shiftkit.engine.optimizer import trained_parameters
 from shiftkit.errors import ShiftkitError, refuse
 from shiftkit.recipe.plan import Plan
 from shiftkit.recipe.schema import Recipe
+from shiftkit.recipe.usage import place_of
 from shiftkit.recipe.wiring import learning_rates
 
 
@@ -35,10 +36,22 @@ def check_trainable(recipe: Recipe, model: Model) -> None:
         if idle and len(idle) == len(trained):
             refuse(f"{place}.normalisers_only", "what trains has none. Choose a model that has.")
 
+    ever_trained = {name for stage in recipe.stages for name in learning_rates(recipe, stage)}
+    for name, spec in recipe.specs().items():
+        must_learn = spec.kind in ("loss", "alignment", "sampler") and model.parts[name].trainable()
+        if must_learn and name not in ever_trained:
+            refuse(
+                place_of(recipe, name),
+                f"'{spec.use}' has weights that would stay random. Give "
+                f"{name.rpartition('/')[2]} a learning rate in a stage's `train`.",
+            )
+
 
 def check_set_sizes(plan: Plan, data: RunData) -> None:
+    streams = plan.recipe.streams.values()
+    drawn_apart = {key for stream in streams if stream.domains != "all" for key in stream.draw}
     for episode in (each for n in range(len(plan.members())) for each in plan.episodes(n)):
         for key, numbers in episode.sets.items():
-            size = sum(len(data.domains[key][number].pool) for number in numbers)
-            if size < 2 and key != "labelled_target":
+            sizes = [len(data.domains[key][number].pool) for number in numbers]
+            if (min(sizes) if key in drawn_apart else sum(sizes)) < 2 and key != "labelled_target":
                 raise ShiftkitError(f"data.{key}: one image is too few to learn from. Add more.")

@@ -5,6 +5,7 @@ from shiftkit.recipe import wiring
 from shiftkit.recipe.flow import Flow
 from shiftkit.recipe.scenario import SET_IS_LABELLED, Episode
 from shiftkit.recipe.schema import ModelParts, Recipe
+from shiftkit.recipe.spec import AlignmentSpec
 from shiftkit.recipe.usage import Usage, place_of
 
 
@@ -84,6 +85,8 @@ class StageCheck:
             self.usage.parts.add(f"{self.name}/{name}")
             for stream in loss.streams():
                 self.flow.feed(loss, loss.needs(), stream, f"{self.place}.losses.{name}")
+            if isinstance(loss, AlignmentSpec) and loss.paired:
+                self._check_paired(loss, f"{self.place}.losses.{name}.between")
         for name, fit in self.stage.fit.items():
             self._check_fit(name, f"{self.place}.fit.{name}")
             if fit.when == "epoch" and not self.stage.losses:
@@ -95,6 +98,10 @@ class StageCheck:
         elif not (self.stage.fit or self.stage.renormalise):
             others = did_you_mean(self.name, self.recipe.stages.keys() - {self.name})
             refuse(self.place, f"a new stage needs `losses` or something to `fit`. {others}")
+
+    def _check_paired(self, loss: AlignmentSpec, place: str) -> None:
+        if len({wiring.rows_of(self.recipe, stream) for stream in loss.between}) > 1:
+            refuse(place, f"'{loss.use}' compares row with row. Make one stream `from` the other.")
 
     def _check_fit(self, name: str, place: str) -> None:
         spec = self.flow.part(name, place)

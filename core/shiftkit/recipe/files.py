@@ -9,7 +9,7 @@ from typing import Any
 from shiftkit.discovery.catalog import Catalog
 from shiftkit.errors import ShiftkitError
 from shiftkit.recipe.spec import BackboneSpec, ObjectiveSpec
-from shiftkit.recipe.table import FileText
+from shiftkit.recipe.table import FileText, as_list
 
 Tables = dict[str, Any]
 
@@ -87,6 +87,19 @@ def assign(tables: Tables, dotted_key: str, value: object) -> Tables:
     for key in reversed(dotted_key.split(".")):
         change = {key.strip(): change}
     return merge(tables, change)
+
+
+def without_built_in_targets(tables: Tables) -> Tables:
+    """A demo's targets are digits, which are of no use with the user's own source."""
+    data = tables.get("data")
+    if not isinstance(data, dict) or not any(map(_is_table, as_list(data.get("source")))):
+        return tables
+    targets = [each for each in as_list(data.get("target", [])) if not _is_table(each)]
+    return assign(tables, "data.target", targets)
+
+
+def _is_table(value: object) -> bool:
+    return isinstance(value, dict)
 
 
 def parse_assignment(text: str) -> tuple[str, object]:

@@ -4,7 +4,7 @@ from shiftkit.errors import did_you_mean, refuse
 from shiftkit.recipe import wiring
 from shiftkit.recipe.scenario import SET_IS_LABELLED, Episode
 from shiftkit.recipe.schema import Recipe
-from shiftkit.recipe.spec import Spec
+from shiftkit.recipe.spec import SamplerSpec, Spec
 from shiftkit.recipe.usage import Usage
 
 
@@ -45,6 +45,8 @@ class Flow:
         origin_place = place if stream.draw == [name] else own_place
         through = [self.part(n, own_place, "transform", "sampler") for n in stream.through]
         self.usage.parts.update(stream.through)
+        for part in (each for each in through if isinstance(each, SamplerSpec) and not each.moves):
+            refuse(f"{own_place}.through", f"'{part.use}' moves no rows. `draw` from it instead.")
 
         inherits = (labels_read and not stream.labels) or any(
             "labels" in t.needs() for t in through
@@ -93,8 +95,11 @@ class Flow:
             known = [*self.episode.sets, *self.recipe.streams, *served]
             remedy = did_you_mean(name, set(known) - {name})
             refuse(place, f"there is no stream, set, memory or sampler '{name}'. {remedy}")
+        spec = self.specs[name]
+        if isinstance(spec, SamplerSpec) and not spec.draws:
+            refuse(place, f"'{spec.use}' draws no rows. Send a stream `through` it instead.")
         self.usage.parts.add(name)
-        return set(self.specs[name].gives())
+        return set(spec.gives())
 
 
 def _require(spec: Spec, needs: set[str], holds: set[str], stream: str, place: str) -> None:

@@ -90,6 +90,8 @@ def make_plan(
         changes += map(files.parse_assignment, assignments)
 
     tables = files.read_extended(path, catalog)
+    if shorthands.get("source") is not None:
+        tables = files.without_built_in_targets(tables)
     for key, value in changes:
         if key.strip() == "extends":
             raise ShiftkitError("--set cannot change `extends`. Name the other recipe instead.")

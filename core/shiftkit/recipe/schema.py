@@ -71,7 +71,7 @@ def _name(name: str) -> str:
 
 def _height_and_width(size: object) -> object:
     sides = as_list(size)
-    return [*sides, *sides] if isinstance(sides, list | tuple) and len(sides) == 1 else sides
+    return [*sides, *sides] if len(sides) == 1 else sides
 
 
 def _fit_table(value: object) -> object:

@@ -102,6 +102,9 @@ class PseudoLabelerSpec(Spec):
 
 class SamplerSpec(Spec):
     kind = "sampler"
+    # Whether a stream can `draw` from it, and whether one can go `through` it.
+    draws: ClassVar[bool] = True
+    moves: ClassVar[bool] = False
 
     def gives(self) -> set[str]:
         return {"features", "labels"}
@@ -146,6 +149,8 @@ class LossSpec(ObjectiveSpec):
 
 class AlignmentSpec(ObjectiveSpec):
     kind = "alignment"
+    # Whether it compares row with row, so that both streams must hold the same ones.
+    paired: ClassVar[bool] = False
 
     between: tuple[str, str] = Field(description="The two streams that it compares")
 

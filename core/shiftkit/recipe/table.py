@@ -31,8 +31,8 @@ def absolute_path(value: object) -> object:
     return os.path.abspath(os.path.join(folder, os.path.expanduser(value)))
 
 
-def as_list(value: object) -> object:
-    return value if isinstance(value, list | tuple) else [value]
+def as_list(value: object) -> list[object]:
+    return list(value) if isinstance(value, list | tuple) else [value]
 
 
 Item = TypeVar("Item")

@@ -64,6 +64,18 @@ def stage_parts(recipe: Recipe, stage_name: str) -> list[str]:
     return with_parts_read(recipe, names)
 
 
+def memories_called(recipe: Recipe, parts: Iterable[str]) -> list[str]:
+    """The memories that the parts call, and so may add to."""
+    specs = recipe.specs()
+    return [read for name in parts for read in specs[name].reads() if specs[read].kind == "memory"]
+
+
+def rows_of(recipe: Recipe, name: str) -> str:
+    """The stream that chooses this one's rows: itself, or the first that it comes `from`."""
+    parent = stream_named(recipe, name).parent
+    return rows_of(recipe, parent) if parent else name
+
+
 def reads_pixels(recipe: Recipe, stage_name: str) -> bool:
     """Whether a step could need images even when the backbone's output for them is known."""
     specs, stage = recipe.specs(), recipe.stages[stage_name]
