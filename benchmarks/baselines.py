@@ -1,6 +1,6 @@
 """The unsupervised baselines and SHOT, on one small network with the same augmentation."""
 
-from harness import accuracies, main
+from harness import accuracies, main, row
 
 DIGITS = {"parts.augment": {"use": "shift-rotate"}, "model.neck": {"width": 256, "dropout": 0.5}}
 RATES = dict.fromkeys(("backbone", "neck", "head"), 1e-2)
@@ -9,10 +9,6 @@ WITH_SOURCE = {"stages.adapt": {"steps": 3000, "batch_size": 32, "train": RATES}
 NO_ALIGNMENT = {"stages.adapt.losses.align.weight": 0}
 SOURCE_STAGE = {"stages.source": {"epochs": 15, "train": RATES}}
 PLAIN_TARGET = {"streams.target.through": False, "stages.adapt.epochs": 10}
-
-
-def row(recipe, changes):
-    return lambda case: {"recipe": recipe, "set": changes}
 
 
 ROWS = {

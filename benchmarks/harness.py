@@ -13,6 +13,22 @@ def without(*keys):
     return dict.fromkeys(keys, False)
 
 
+SMALL_VIT = {"backbone": "vit_tiny_patch16_224.augreg_in21k_ft_in1k", "image_size": 96}
+UNAUGMENTED = without("parts.crop", "parts.flip", "streams.source")
+
+
+def row(recipe, changes, **arguments):
+    return lambda case: {"recipe": recipe, "set": changes, **arguments}
+
+
+def continual(metrics):
+    if "continual" not in metrics:
+        return {"final mean": accuracies(metrics, "test")[0]}
+    keys = ("final_mean", "final_pooled", "forgetting", "final_routing")
+    summary = metrics["continual"]
+    return {key.replace("_", " "): 100 * summary[key] for key in keys if key in summary}
+
+
 def accuracies(metrics, key, moment="after"):
     """In percent, for each scored set under that key of `[data]`."""
     return [

@@ -5,7 +5,7 @@ import pytest
 import shiftkit
 from shiftkit.cli import main
 from shiftkit.discovery.catalog import installed
-from support import QUICK, write_domain
+from support import QUICK, small_backbone, write_domain
 
 
 @pytest.fixture(autouse=True)
@@ -33,6 +33,16 @@ def shots(tmp_path_factory):
     return write_domain(tmp_path_factory.mktemp("data") / "shots", seed=3, brightness=60, each=3)
 
 
+@pytest.fixture(scope="session")
+def tasks(tmp_path_factory):
+    """Two tasks, of which the later one's classes sort first."""
+    root = tmp_path_factory.mktemp("tasks")
+    return [
+        write_domain(root / "first", seed=4, classes=("dot", "post")),
+        write_domain(root / "second", seed=5, classes=("bar", "box")),
+    ]
+
+
 @pytest.fixture
 def train(source, target, third, shots):
     """Runs any recipe for a moment on the small domains."""
@@ -50,8 +60,14 @@ def train(source, target, third, shots):
             quick["data.chunk_size"] = 14
         if "langevin" in original.parts:
             quick |= {"parts.langevin.steps": 2, "parts.queue.per_class": 8}
+        if original.data.tasks:
+            quick["data.tasks"] = False
+        if original.model.head.use == "random-ridge":
+            quick["model.head.width"] = 50
+        if "backbone" not in changes:
+            quick |= small_backbone(recipe)
         sources = [source, third] if original.scenario == "domain-generalisation" else source
-        changes = {"source": sources, "target": target, "backbone": "lenet"} | changes
+        changes = {"source": sources, "target": target} | changes
         return shiftkit.run(recipe, set=quick | (set or {}), progress=False, **changes)
 
     return train

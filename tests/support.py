@@ -2,6 +2,7 @@
 
 import json
 from collections import defaultdict
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -22,11 +23,30 @@ QUICK = {
     "stages.adapt.batch_size": 16,
 }
 PAPERS = ("ape", "conda", "ebtsa", "ldaucid")
+PROMPTED = ("dualprompt", "s-iprompts", "s-liprompts", "dapl", "dapl-paper", "l2p")
+TINY_VIT = {"use": "timm", "name": "test_vit", "pretrained": False}
+TINY_CLIP = {
+    "use": "clip",
+    "name": "ViT-B-32.openai",
+    "pretrained": False,
+    "config": {
+        "embed_dim": 12,
+        "vision_cfg": {
+            "image_size": 32,
+            "layers": 6,
+            "width": 16,
+            "head_width": 8,
+            "patch_size": 8,
+        },
+        "text_cfg": {"context_length": 77, "width": 8, "heads": 2, "layers": 2},
+    },
+}
 SHAPES = {
     "bar": np.s_[12:18, 2:28],
     "box": np.s_[7:23, 7:23],
     "post": np.s_[2:28, 12:18],
     "dot": np.s_[2:6, 2:6],
+    "tile": np.s_[20:28, 20:28],
 }
 
 
@@ -86,7 +106,7 @@ def gradients_by_loss(monkeypatch):
             value = run.model.parts[f"{run.name}/{name}"](*views)
             for term, each in value.items() if isinstance(value, dict) else [("", value)]:
                 for part in run.rates:
-                    parameters = list(run.model.parts[part].parameters())
+                    parameters = run.model.parts[part].trainable()
                     slopes = torch.autograd.grad(
                         each, parameters, retain_graph=True, materialize_grads=True
                     )
@@ -98,13 +118,30 @@ def gradients_by_loss(monkeypatch):
     return reached
 
 
+def small_backbone(recipe):
+    """Changes that give a recipe the least backbone that it can work with."""
+    model = shiftkit.check(recipe).recipe.model
+    if model.backbone.use == "clip":
+        return {"model.backbone": TINY_CLIP, "data.image_size": 32}
+    if model.prompts:
+        return {"model.backbone": TINY_VIT, "data.image_size": 32}
+    return {"model.backbone.use": "lenet"}
+
+
 def built(recipe, classes=CLASSES, **changes):
     """A recipe's parts on a small backbone, at the start of its first episode."""
-    plan = shiftkit.check(recipe, backbone="lenet", set=changes)
+    plan = shiftkit.check(recipe, set=small_backbone(recipe) | changes)
     model = Model(plan.recipe, classes, settle_preprocessing(plan.recipe), torch.device("cpu"))
-    for part in model.parts.values():
-        part.begin_episode(plan.episodes()[0])
+    for episode in plan.episodes()[: 2 if plan.recipe.scenario == "unsupervised" else 1]:
+        model.begin_episode(replace(episode, classes=tuple(range(len(classes)))))
     return model
+
+
+def images_of(count):
+    """Random 32-pixel images of domain 0."""
+    pixels = torch.rand(count, 3, 4, 4, generator=torch.Generator().manual_seed(0))
+    index = torch.arange(count)
+    return Batch(index, 0 * index, pixels.repeat_interleave(8, 2).repeat_interleave(8, 3))
 
 
 def feature_rows(model, features, labels=None, domain=0, start=0):

@@ -11,7 +11,7 @@ from shiftkit import ShiftkitError
 from shiftkit.discovery.catalog import Plugin, installed
 from shiftkit.engine.model import Model
 from shiftkit_basics.losses import CrossEntropy
-from support import PAPERS, events, identical, spy, weights
+from support import PAPERS, PROMPTED, events, spy, weights
 
 DRAFTS = Path(__file__).parent / "drafts"
 
@@ -24,56 +24,8 @@ def with_stand_ins():
     installed.cache_clear()
 
 
-@pytest.fixture
-def draft(source, target):
-    data = {
-        "dualprompt": {"source": [source, target]},
-        "s-prompts": {"source": [source, target]},
-    }
-
-    def draft(name, **changes):
-        given = data.get(name, {"source": source, "target": target})
-        return shiftkit.run(DRAFTS / f"{name}.toml", progress=False, **given | changes)
-
-    return draft
-
-
-@pytest.mark.parametrize(
-    "name", sorted({path.stem for path in DRAFTS.glob("*.toml")} - {"t2i-adapter"})
-)
-def test_a_draft_trains_repeats_and_reloads(name, draft, target):
-    run = draft(name)
-    assert identical(weights(run), weights(draft(name)))
-    stages = shiftkit.check(DRAFTS / f"{name}.toml").recipe.stages
-    for stage, terms in {e["stage"]: e["losses"] for e in events(run, "train")}.items():
-        assert {term.partition(".")[0] for term in terms} == stages[stage].losses.keys()
-    reloaded = shiftkit.load(run.folder).predict(target)
-    assert torch.equal(reloaded.probabilities, run.predict(target).probabilities)
-
-
-@pytest.mark.parametrize(("name", "prompt"), [("dualprompt", "expert"), ("s-prompts", "domain")])
-def test_an_earlier_prompt_stays_as_its_episode_left_it(name, prompt, draft, source):
-    first, both = weights(draft(name, source=source)), weights(draft(name))
-    assert torch.equal(both[f"0.{prompt}.earlier"], first[f"0.{prompt}.current"])
-    assert not torch.equal(both[f"0.{prompt}.current"], first[f"0.{prompt}.current"])
-    assert torch.equal(both["0.backbone.linear.weight"], first["0.backbone.linear.weight"])
-
-
-def test_prediction_asks_the_router(draft, source, target, monkeypatch):
-    run = draft("s-prompts")
-    routes = spy(monkeypatch, stand_ins.Tokens, "forward", lambda _, view: view.route.tolist())
-    run.predict(source)
-    run.predict(target)
-    assert sum(routes[0]) < 21 < sum(routes[1])  # mostly each image's own domain
-
-
-def test_a_prompt_is_refused_on_a_backbone_that_takes_none(draft):
-    with pytest.raises(ShiftkitError, match="needs a backbone that takes tokens"):
-        draft("dualprompt", backbone="lenet")
-
-
-def test_a_run_without_a_classifier(draft, target):
-    run = draft("t2i-adapter")
+def test_a_run_without_a_classifier(source, target):
+    run = shiftkit.run(DRAFTS / "t2i-adapter.toml", source=source, target=target, progress=False)
     losses = [event["losses"]["denoise"] for event in events(run, "train")]
     assert losses[-1] < losses[0] / 2
     with pytest.raises(ShiftkitError, match="trained no classifier"):
@@ -115,7 +67,9 @@ def test_only_the_backbone_runs_in_bf16(train, monkeypatch):
     assert set(kinds) == {torch.float32}
 
 
-@pytest.mark.parametrize("recipe", ["shot", "shot-digits", *PAPERS, "dann", "mcc", "mme", "aad"])
+@pytest.mark.parametrize(
+    "recipe", ["shot", "shot-digits", *PAPERS, *PROMPTED, "dann", "mcc", "mme", "aad", "replay"]
+)
 def test_a_step_reads_nothing_back_from_the_device(recipe, train, monkeypatch):
     from torch.utils._python_dispatch import TorchDispatchMode
 

@@ -11,24 +11,37 @@ from shiftkit import ShiftkitError
 from shiftkit.discovery import registry
 from shiftkit.discovery.catalog import installed
 from shiftkit.testing import check_part
+from shiftkit_clip import TextContextSpec, TextHeadSpec
+from shiftkit_dualprompt import KeysSpec
 from shiftkit_ebtsa import LangevinSpec, PrototypeSpec
+from shiftkit_incremental import PromptPoolSpec
 from shiftkit_shot import BottleneckSpec, EntropyRejectSpec
 from shiftkit_shot.hypothesis import Bottleneck
 from shiftkit_shot.open_set import EntropyReject
-from support import events, identical, weights
+from support import TINY_CLIP, events, identical, weights
 
 GUIDE = (Path(__file__).parents[1] / "docs" / "plugins.md").read_text()
 HEADER = "import shiftkit\nSHIFTKIT_INTERFACE = 1\n"
-TIMM = {"name": "test_resnet", "pretrained": False}
+OPTIONS = {
+    "timm": {"name": "test_resnet", "pretrained": False},
+    "clip": TINY_CLIP,
+    "zero-shot": {"clip": TINY_CLIP},
+    "random-ridge": {"width": 20},
+}
+READ = {
+    "key-match": {"router": KeysSpec()},
+    "pool-match": {"pool": PromptPoolSpec()},
+    "domain-cross-entropy": {"head": TextHeadSpec(prompt="words"), "words": TextContextSpec()},
+}
 
 
 @pytest.mark.parametrize("name", sorted(installed().parts()))
 def test_bundled_parts_keep_the_contract(name):
     spec = installed().part(name)
     required = {"loss": {"on": "a"}, "alignment": {"between": ("a", "b")}}.get(spec.kind, {})
-    part = spec(**TIMM if name == "timm" else required)
-    others = {"head": PrototypeSpec(), "langevin": LangevinSpec()} if part.reads() else {}
-    check_part(part, **others)
+    part = spec(**required | OPTIONS.get(name, {}))
+    read = {"head": PrototypeSpec(), "langevin": LangevinSpec()} if part.reads() else {}
+    check_part(part, **READ.get(name, read))
 
 
 def test_the_contract_catches_hidden_state(monkeypatch):

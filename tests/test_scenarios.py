@@ -16,7 +16,6 @@ from shiftkit import ShiftkitError
 from shiftkit.data.listing import list_images
 from shiftkit.engine.loop import StageRun
 from shiftkit.evaluation.continual import summarise
-from shiftkit.parts import Episode
 from shiftkit_basics import RotatedDigitsSpec
 from support import CLASSES, PAPERS, spy, target_scores, weights, write_domain
 
@@ -96,8 +95,6 @@ def test_scoring_follows_only_some_chunks_and_changes_no_weight(train, target, t
 
 
 def test_final_mean_and_forgetting_of_a_known_matrix():
-    episodes = [Episode(0, "source", {"source": (0,)})]
-    episodes += [Episode(n, "target", {"target": (n,)}) for n in (1, 2, 3)]
     matrix = [
         [0.9, 0.99, 0.1, 0.2],
         [0.8, 0.6, 0.2, 0.2],
@@ -105,12 +102,23 @@ def test_final_mean_and_forgetting_of_a_known_matrix():
         [0.6, 0.5, 0.6, 0.9],
     ]
     records = [
-        {"episode": n, "sets": {name: {"accuracy": x} for name, x in zip("abcd", row, strict=True)}}
+        {
+            "episode": n,
+            "kind": "target",
+            "domains": [n],
+            "chunk": 1,
+            "chunks": 1,
+            "sets": {
+                name: {"accuracy": x, "scored": 7 if name == "d" else 1}
+                for name, x in zip("abcd", row, strict=True)
+            },
+        }
         for n, row in enumerate(matrix)
     ]
-    summary = summarise(episodes, records, dict(enumerate("abcd")), "accuracy")
+    summary = summarise(records, dict(enumerate("abcd")), [], "accuracy")
     assert summary["matrix"] == matrix
     assert summary["final_mean"] == pytest.approx(0.65)
+    assert summary["final_pooled"] == pytest.approx(0.8)
     # What b scored before its episode does not count, and c has gained.
     assert summary["forgetting"] == pytest.approx((0.3 + 0.2 - 0.1) / 3)
 

@@ -21,6 +21,7 @@ from shiftkit.recipe.spec import (
     RouterSpec,
     SamplerSpec,
     Spec,
+    TextPromptSpec,
     TransformSpec,
 )
 from shiftkit.recipe.table import RecipePath
@@ -41,6 +42,7 @@ __all__ = [
     "SamplerSpec",
     "ShiftkitError",
     "Spec",
+    "TextPromptSpec",
     "TransformSpec",
     "check",
     "did_you_mean",

@@ -32,6 +32,7 @@ class Changes(TypedDict, total=False):
     image_size: int | tuple[int, int] | None
     device: str | None
     seed: int | None
+    from_run: PathLike | None
     set: Assignments
 
 
@@ -49,7 +50,7 @@ def check(recipe: PathLike, **changes: Unpack[Changes]) -> Plan:
     plan = _plan(recipe, changes)
     data = plan.recipe.data
     if data.source and all(isinstance(d, str) for d in data.source + data.target + data.test):
-        survey(plan.recipe)
+        survey(plan)
     return plan
 
 
@@ -67,7 +68,7 @@ def run(
         raise ShiftkitError(f"recipe '{plan.name}' needs images. Add {' and '.join(missing)}.")
     folder = RunFolder.unused(plan.name) if out is None else RunFolder(Path(out))
     folder.check_free(overwrite)
-    found = survey(plan.recipe)
+    found = survey(plan)
 
     from shiftkit.engine.runner import execute
     from shiftkit.progress import Progress

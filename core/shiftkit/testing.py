@@ -20,10 +20,18 @@ from shiftkit.parts import (
     View,
 )
 from shiftkit.recipe.schema import ModelParts, Recipe
-from shiftkit.recipe.spec import BackboneSpec, HeadSpec, ObjectiveSpec, SamplerSpec, Spec
+from shiftkit.recipe.spec import (
+    BackboneSpec,
+    HeadSpec,
+    ObjectiveSpec,
+    SamplerSpec,
+    Spec,
+    TextPromptSpec,
+)
 
 CLASSES = ("a", "b", "c")
 ROWS = 12
+EPISODE = Episode(0, "source", {"source": (0,)}, classes=(0, 1, 2))
 
 
 def check_part(spec: Spec, **others: Spec) -> None:
@@ -42,8 +50,8 @@ def check_part(spec: Spec, **others: Spec) -> None:
     with torch.random.fork_rng([]):
         model, part = _build(spec, others, seed=0)
         pool = _random_rows(model.preprocessing)
+        model.begin_episode(EPISODE)
         for name, each in model.parts.items():
-            each.begin_episode(Episode(0, "source", {"source": (0,)}))
             if each.defines("fit"):
                 with torch.no_grad():
                     each.fit(Rows(model, pool))
@@ -52,6 +60,7 @@ def check_part(spec: Spec, **others: Spec) -> None:
         _require(all(each.isfinite().all() for each in output), "its output must be finite")
 
         restored, twin = _build(spec, others, seed=1)
+        restored.begin_episode(EPISODE)
         restored.load(model.state())
         again = _use(spec, twin, restored, pool.rows)
         _require(_close(output, again), "all of its state must be in its state_dict")
@@ -84,10 +93,12 @@ def _use(spec: Spec, part: Any, model: Model, batch: Batch) -> list[Tensor]:
         _require(len(labels.target) == len(labels.weight) == len(view), "it must label every row")
         _require((labels.weight >= 0).all(), "its weights must not be negative")
         return [labels.soft(len(CLASSES)), labels.weight]
+    if isinstance(spec, TextPromptSpec):
+        texts, context = part(0)
+        _require(len(texts) == len(CLASSES), "it must give words for each class")
+        return [context]
     if spec.kind == "prompt":
-        prompting = part(view)
-        pairs = prompting.prefixes.values()
-        return [*prompting.tokens.values(), *(each for pair in pairs for each in pair)]
+        return _rows_of(part(view))
     if spec.kind == "router":
         return [part(view.query).float()]
     if spec.kind == "predictor":
@@ -98,10 +109,16 @@ def _use(spec: Spec, part: Any, model: Model, batch: Batch) -> list[Tensor]:
     return [view.logits]
 
 
+def _rows_of(prompting: Prompting) -> list[Tensor]:
+    pairs = prompting.prefixes.values()
+    return [*prompting.tokens.values(), *(each for pair in pairs for each in pair)]
+
+
 def _build(spec: Spec, others: Mapping[str, Spec], seed: int) -> tuple[Model, Any]:
     tiny: dict[str, Any] = {"backbone": TinyBackboneSpec(), "head": TinyHeadSpec()}
     parts: dict[str, Any] = tiny | {**others, spec.kind: spec}
     slots = {name: parts.pop(name) for name in ModelParts.model_fields if name in parts}
+    slots["prompts"] = {n: parts.pop(n) for n in list(parts) if parts[n].kind == "prompt"}
     recipe = Recipe.model_construct(
         seed=seed, model=ModelParts.model_construct(**slots), parts=parts
     )
@@ -141,15 +158,28 @@ class TinyHeadSpec(HeadSpec):
 class TinyBackbone(Backbone[TinyBackboneSpec]):
     def __init__(self, spec: TinyBackboneSpec, setup: Setup) -> None:
         super().__init__(spec, setup)
-        self.width = 8
+        self.width = self.token_width = self.word_width = 8
+        self.depth = 12
         self.linear = nn.Linear(3 * 8 * 8, self.width)
 
     @classmethod
     def preprocessing(cls, spec: TinyBackboneSpec, size: tuple[int, int] | None) -> Preprocessing:
         return Preprocessing((8, 8), crop=0.8)
 
-    def encode(self, images: Tensor, prompts: Sequence[Prompting]) -> Tensor:
+    def encode(self, images: Tensor) -> Tensor:
         return self.linear(images.flatten(1))
+
+    def prompted(
+        self, images: Tensor, prompts: Sequence[Prompting], shared: dict[str, Any]
+    ) -> Tensor:
+        return self(images) + sum(rows.mean(1) for each in prompts for rows in _rows_of(each))
+
+    def encode_text(self, texts: Sequence[str], context: Tensor | None = None) -> Tensor:
+        words = torch.tensor([sum(text.encode()) for text in texts])[:, None] * torch.arange(8)
+        return words.sin() + (0 if context is None else context.sum(1))
+
+    def text_scale(self) -> Tensor:
+        return torch.tensor(10.0)
 
 
 class TinyHead(Head[TinyHeadSpec]):

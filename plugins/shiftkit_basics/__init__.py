@@ -2,12 +2,13 @@
 
 from typing import Literal
 
-from pydantic import Field
+from pydantic import Field, NonNegativeInt, field_validator
 
 from shiftkit import (
     DatasetSpec,
     HeadSpec,
     LossSpec,
+    PromptSpec,
     PseudoLabelerSpec,
     RecipePath,
     Spec,
@@ -24,6 +25,35 @@ class LinearSpec(HeadSpec):
     use: str = "linear"
     implementation = "shiftkit_basics.heads:Linear"
 
+    zero: bool = Field(False, description="Start at zero rather than at random")
+
+
+class LearnedPromptSpec(PromptSpec):
+    """Rows that a transformer attends to, as input tokens or as key and value prefixes."""
+
+    use: str = "learned-prompt"
+    implementation = "shiftkit_basics.prompts:LearnedPrompt"
+
+    form: Literal["tokens", "prefixes"] = Field("tokens", description="How they enter a block")
+    blocks: list[NonNegativeInt] = Field([0], min_length=1, description="Where, counting from 0")
+    length: int = Field(10, ge=1, description="Tokens at each block, or keys and as many values")
+    shared: bool = Field(False, description="One for all, rather than one for each domain or task")
+    inherit: bool = Field(False, description="Start each domain's as a copy of the last one's")
+    initial_range: tuple[float, float] | None = Field(
+        None, description="Of the uniform start; by default within 1 / √width of 0"
+    )
+
+    def needs(self) -> set[str]:
+        return {self.form}
+
+    def per_domain(self) -> bool:
+        return not self.shared
+
+    @field_validator("blocks")
+    @classmethod
+    def _distinct(cls, blocks: list[int]) -> list[int]:
+        return sorted(set(blocks))
+
 
 class CrossEntropySpec(LossSpec):
     """Cross-entropy against a stream's labels or pseudo-labels, hard or soft."""
@@ -32,6 +62,17 @@ class CrossEntropySpec(LossSpec):
     implementation = "shiftkit_basics.losses:CrossEntropy"
 
     smoothing: float = Field(0.0, ge=0, lt=1, description="Share spread evenly over the classes")
+
+    def needs(self) -> set[str]:
+        return {"labels"}
+
+
+class MaskedCrossEntropySpec(LossSpec):
+    """Cross-entropy among the current task's classes only. A replayed row sees all of them."""
+
+    use: str = "masked-cross-entropy"
+    implementation = "shiftkit_basics.losses:MaskedCrossEntropy"
+    least_classes = 2
 
     def needs(self) -> set[str]:
         return {"labels"}
@@ -133,7 +174,9 @@ class RotatedDigitsSpec(DatasetSpec):
 def shiftkit_parts() -> list[type[Spec]]:
     return [
         LinearSpec,
+        LearnedPromptSpec,
         CrossEntropySpec,
+        MaskedCrossEntropySpec,
         EntropySpec,
         ArgmaxSpec,
         CropFlipSpec,

@@ -32,6 +32,9 @@ class GmmSpec(SamplerSpec):
 
     shares: Literal["equal", "observed"] = Field("equal", description="How often each is drawn")
     ridge: float = Field(1e-6, ge=0, description="Added to every variance")
+    fade: float = Field(
+        0.0, ge=0, le=1, description="Shrinks the means of fit j of t by fade · (1 − j/t)"
+    )
     correct_only: bool = Field(False, description="Fit only rows that the head agrees on")
     confidence: float | None = Field(
         None, gt=0, lt=1, description="Let the head label the draws, and keep those above this"

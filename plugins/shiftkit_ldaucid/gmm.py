@@ -41,6 +41,7 @@ class Gmm(Sampler[GmmSpec]):
     means: Tensor  # [K, D]
     roots: Tensor  # [K, R, D]
     sizes: Tensor  # [K]: how many rows each was fitted to
+    fitted_at: Tensor  # [K]: by which fit, counting from 1
     # With a `confidence`, the draws that passed it, and the head's labels for them.
     vetted: Tensor
     vetted_labels: Tensor
@@ -51,6 +52,7 @@ class Gmm(Sampler[GmmSpec]):
         self.register_buffer("means", torch.zeros(classes, setup.width))
         self.register_buffer("roots", torch.zeros(classes, 0, setup.width))
         self.register_buffer("sizes", torch.zeros(classes))
+        self.register_buffer("fitted_at", torch.zeros(classes))
         self.register_buffer("vetted", torch.zeros(0, setup.width))
         self.register_buffer("vetted_labels", torch.zeros(0, dtype=torch.long))
 
@@ -58,13 +60,13 @@ class Gmm(Sampler[GmmSpec]):
         classes, counted = rows.labels.hard(), rows.labels.weight > 0
         if self.spec.correct_only:
             counted &= rows.logits.argmax(1) == classes
-        roots, refitted = list(self.roots), 0
+        roots, refitted, now = list(self.roots), 0, self.fitted_at.max() + 1
         for each in range(len(roots)):
             members = rows.features[counted & (classes == each)]
             # A class that has all but vanished from this domain keeps the Gaussian that it had.
             if len(members) > (1 if self.sizes[each] else 0):
                 self.means[each], roots[each] = gaussian(members)
-                self.sizes[each], refitted = len(members), refitted + 1
+                self.sizes[each], self.fitted_at[each], refitted = len(members), now, refitted + 1
         rank = max(map(len, roots))
         self.roots = torch.stack([pad(root, (0, 0, 0, rank - len(root))) for root in roots])
         if self.spec.confidence and refitted:
@@ -84,7 +86,9 @@ class Gmm(Sampler[GmmSpec]):
         each = math.ceil(count / len(self.means))
         shares = self.sizes if self.spec.shares == "observed" else self.sizes > 0
         chosen = systematic_choice(shares.repeat_interleave(each), count)
-        draws = draw_gaussians(self.means, self.roots, self.spec.ridge, each).flatten(0, 1)
+        age = 1 - self.fitted_at / self.fitted_at.max()
+        means = self.means * (1 - self.spec.fade * age[:, None])
+        draws = draw_gaussians(means, self.roots, self.spec.ridge, each).flatten(0, 1)
         return Batch.made_up(draws[chosen], Labels.certain(chosen // each))
 
     def _vet(self, confidence: float) -> None:

@@ -44,6 +44,7 @@ def write_report(folder: Path) -> None:
         after=metrics["after"],
         metric=metrics["metric"],
         continual=metrics.get("continual"),
+        caveats=metrics.get("caveats", ()),
         curves=loss_curves(events),
         recipe=(folder / "recipe.toml").read_text(encoding="utf-8"),
     )

@@ -1,12 +1,11 @@
 """The two small networks of SHOT's digit benchmarks. They start from random weights."""
 
 import math
-from collections.abc import Sequence
 
 from torch import Tensor, nn
 
 from shiftkit import ShiftkitError
-from shiftkit.parts import Backbone, Preprocessing, Prompting, Setup
+from shiftkit.parts import Backbone, Preprocessing, Setup
 from shiftkit_shot import DtnSpec, LeNetSpec
 
 
@@ -27,7 +26,7 @@ class LeNet(Backbone[LeNetSpec]):
             )
         return Preprocessing(size or (28, 28), mean=(0.5,), std=(0.5,), resize="squash")
 
-    def encode(self, images: Tensor, prompts: Sequence[Prompting]) -> Tensor:
+    def encode(self, images: Tensor) -> Tensor:
         return self.layers(images).flatten(1)
 
 
@@ -48,5 +47,5 @@ class Dtn(Backbone[DtnSpec]):
     def preprocessing(cls, spec: DtnSpec, size: tuple[int, int] | None) -> Preprocessing:
         return Preprocessing(size or (32, 32), resize="squash")
 
-    def encode(self, images: Tensor, prompts: Sequence[Prompting]) -> Tensor:
+    def encode(self, images: Tensor) -> Tensor:
         return self.layers(images).flatten(1)

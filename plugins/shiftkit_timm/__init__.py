@@ -20,6 +20,9 @@ class TimmSpec(BackboneSpec):
         None, description="A safetensors file of those weights, to read instead of downloading"
     )
 
+    def gives(self) -> set[str]:
+        return {"tokens", "prefixes"}
+
 
 @hookimpl
 def shiftkit_parts() -> list[type[Spec]]:

@@ -1,14 +1,18 @@
 import os
 from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import timm
 import torch
+from huggingface_hub import try_to_load_from_cache
 from torch import Tensor, nn
 
 from shiftkit import ShiftkitError, did_you_mean
-from shiftkit.parts import Backbone, Preprocessing, Prompting, Setup
-from shiftkit_timm import TimmSpec
+from shiftkit.parts import Backbone, Preprocessing, Pretrained, Prompting, Setup
+from shiftkit_basics.transformer import prompted_pass
+from shiftkit_timm import TimmSpec, vit
 
 
 class Timm(Backbone[TimmSpec]):
@@ -17,9 +21,13 @@ class Timm(Backbone[TimmSpec]):
         size = setup.preprocessing.size
         if spec.pretrained and not setup.restoring:
             self.network = _create_pretrained(spec, size)
+            self.pretrained = _file_read(spec)
         else:
             self.network = _create(spec, size)
         self.width = _output_width(self.network, setup.preprocessing)
+        if vit.is_plain(self.network):
+            self.tower = vit.as_tower(self.network)
+            self.token_width, self.depth = self.width, len(self.tower.blocks)
 
     @classmethod
     def preprocessing(cls, spec: TimmSpec, size: tuple[int, int] | None) -> Preprocessing:
@@ -52,19 +60,43 @@ class Timm(Backbone[TimmSpec]):
                 ) from error
         return own
 
-    def encode(self, images: Tensor, prompts: Sequence[Prompting]) -> Tensor:
+    @classmethod
+    def takes(cls, spec: TimmSpec) -> set[str]:
+        size = tuple(_config(spec).input_size[1:])
+        with torch.device("meta"):
+            return spec.gives() if vit.is_plain(_create(spec, size)) else set()
+
+    def encode(self, images: Tensor) -> Tensor:
         return self.network(images)
+
+    def prompted(
+        self, images: Tensor, prompts: Sequence[Prompting], shared: dict[str, Any]
+    ) -> Tensor:
+        return prompted_pass(self.tower, partial(self.normalised, images), prompts, shared)
 
     def weights_origin(self) -> str | None:
         if not self.spec.pretrained:
             return None
-        name = f"{_name(self.spec).partition('.')[0]}.{_config(self.spec).tag}"
-        return f"{self.spec.weights or name} (timm {timm.__version__})"
+        return f"{self.spec.weights or _tagged_name(self.spec)} (timm {timm.__version__})"
 
 
 def _name(spec: TimmSpec) -> str:
     """timm's own models are also known by their names on the hub."""
     return spec.name.removeprefix("hf-hub:").removeprefix("hf_hub:").removeprefix("timm/")
+
+
+def _tagged_name(spec: TimmSpec) -> str:
+    return f"{_name(spec).partition('.')[0]}.{_config(spec).tag}"
+
+
+def _file_read(spec: TimmSpec) -> Pretrained | None:
+    """Where timm has just found the weights, if that was a safetensors file."""
+    file, config = spec.weights, _config(spec)
+    if not file and config.hf_hub_id and not config.hf_hub_filename:
+        file = try_to_load_from_cache(config.hf_hub_id.partition("@")[0], "model.safetensors")
+    if not isinstance(file, str):
+        return None
+    return Pretrained(_tagged_name(spec), Path(file), on_hub=not spec.weights)
 
 
 def _config(spec: TimmSpec) -> Any:

@@ -12,6 +12,7 @@ from shiftkit.recipe.schema import Stage
 
 # Output that goes to a file or a pipe keeps each row on one line.
 UNWRAPPED = 1000
+LONGEST_HEADINGS = 100
 MEASURES = {
     "accuracy": "accuracy",
     "balanced_accuracy": "balanced accuracy",
@@ -39,7 +40,12 @@ def show_outcome(metrics: Mapping[str, Any]) -> None:
     moments = [moment for moment in ("before", "after") if moment in metrics]
     rows: list[Sequence[str]] = []
     chosen = metrics["metric"]
+    summary = metrics.get("continual")
+    # A run of many tasks is better seen in its matrix.
+    in_matrix = summary and summary["sets"] and "before" not in metrics
     for name, after in metrics["after"].items():
+        if in_matrix and "accuracy" in after:
+            continue
         unlabelled = "" if "accuracy" in after else ", no labels"
         rows.append([f"{name} ({after['images']} images{unlabelled})"])
         columns = [metrics[moment][name] for moment in moments]
@@ -58,18 +64,28 @@ def show_outcome(metrics: Mapping[str, Any]) -> None:
         show_table(("", *moments), rows)
     for name, after in metrics["after"].items():
         _mention_unscored(after, f" in {name}")
-    if "continual" in metrics:
-        _show_continual(metrics["continual"], MEASURES[chosen])
+    if summary:
+        _show_continual(summary, MEASURES[chosen])
+    for caveat in metrics.get("caveats", ()):
+        print(caveat)
 
 
 def _show_continual(summary: Mapping[str, Any], measure: str) -> None:
     print()
-    if summary["sets"]:
-        rows = zip(summary["episodes"], summary["matrix"], strict=True)
-        headings = (f"{measure} after episode", *summary["sets"])
-        show_table(headings, ([episode, *map(_percent, row)] for episode, row in rows))
+    headings = summary["sets"]
+    if sum(map(len, headings)) > LONGEST_HEADINGS:
+        headings = [f"set {number}" for number in range(len(headings))]
+        print(*map(": ".join, zip(headings, summary["sets"], strict=True)), sep="\n")
+    for key, title in (("matrix", measure), ("routing", "routing accuracy")):
+        if headings and key in summary:
+            rows = zip(summary["episodes"], summary[key], strict=True)
+            cells = ([episode, *map(_percent, row)] for episode, row in rows)
+            show_table((f"{title} after episode", *headings), cells)
     if summary["final_mean"] is not None:
-        print(f"final mean {_percent(summary['final_mean'])} over {', '.join(summary['averaged'])}")
+        mean, pooled = _percent(summary["final_mean"]), _percent(summary["final_pooled"])
+        averaged = headings[: len(summary["averaged"])]
+        print(f"final mean {mean} over {', '.join(averaged)}")
+        print(f"accuracy {pooled} on their images pooled")
     if summary["forgetting"] is not None:
         print(f"forgetting {100 * summary['forgetting']:.1f} points")
     print(f"kept in memory: {summary['memory_bytes']:,} bytes")
@@ -88,8 +104,8 @@ def _mention_unscored(scores: Mapping[str, Any], where: str = "") -> None:
         print(f"Not scored{where}: {left_out} images with no label, or of a class the model lacks.")
 
 
-def _percent(share: float) -> str:
-    return f"{share:.1%}"
+def _percent(share: float | None) -> str:
+    return "" if share is None else f"{share:.1%}"
 
 
 def show_plan(plan: Plan) -> None:
@@ -110,7 +126,8 @@ def show_plan(plan: Plan) -> None:
         for episode in plan.episodes()
         for name in plan.stages(episode)
     ]
-    show_table(("episode", "stage", "length", "trains", "losses", "fits"), rows)
+    if rows:
+        show_table(("episode", "stage", "length", "trains", "losses", "fits"), rows)
     if size := recipe.data.chunk_size:
         print(f"Each target arrives in chunks of up to {size} images, and each is an episode.")
     print("The recipe is valid. The backbone's name and image size are checked when it runs.")

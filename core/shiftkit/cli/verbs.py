@@ -32,6 +32,10 @@ Backbone = Annotated[
 ImageSize = Annotated[int | None, Option(metavar="N", help="The side of the backbone's input.")]
 Device = Annotated[str | None, Option(metavar="NAME", help="auto, cpu, cuda or cuda:N.")]
 Seed = Annotated[int | None, Option(metavar="N", help="Fixes every random choice.")]
+FromRun = Annotated[
+    Path | None,
+    Option("--from", metavar="RUN", help="A finished run, which gets --source as its next task."),
+]
 Assignments = Annotated[
     list[str] | None,
     Option("--set", metavar="KEY=VALUE", help="Changes a key of the recipe. Can be repeated."),
@@ -53,6 +57,7 @@ def run(
     image_size: ImageSize = None,
     device: Device = None,
     seed: Seed = None,
+    from_run: FromRun = None,
     assignments: Assignments = None,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace the run in --out.")] = False,
 ) -> None:
@@ -67,6 +72,7 @@ def run(
         image_size=image_size,
         device=device,
         seed=seed,
+        from_run=from_run,
         set=assignments or (),
         overwrite=overwrite,
     )
@@ -83,6 +89,7 @@ def check(
     image_size: ImageSize = None,
     device: Device = None,
     seed: Seed = None,
+    from_run: FromRun = None,
     assignments: Assignments = None,
 ) -> None:
     """Check a recipe, and show what it would run."""
@@ -95,6 +102,7 @@ def check(
         image_size=image_size,
         device=device,
         seed=seed,
+        from_run=from_run,
         set=assignments or (),
     )
     tables.show_plan(plan)

@@ -1,7 +1,7 @@
 """A run's images in memory, parted into what training may read and what only scoring may."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import PurePath
 
 import torch
@@ -16,6 +16,7 @@ from shiftkit.data.store import build_store, on_device_if_it_fits
 from shiftkit.data.survey import Survey
 from shiftkit.errors import ShiftkitError
 from shiftkit.progress import Progress
+from shiftkit.recipe.plan import Plan
 from shiftkit.recipe.schema import Recipe
 
 # Each group has a store of its own, so test images cannot even shift a training row's index.
@@ -35,7 +36,7 @@ class Domain:
         """The rows that are of `classes`, with their labels."""
         numbers = torch.tensor(self.listing.label_numbers(classes)).to(self.pool.rows.index)
         rows = self.pool.rows.replace(labels=Labels.certain(numbers))
-        return Pool(rows[numbers != NO_LABEL], self.pool.store)
+        return replace(self.pool, rows=rows[numbers != NO_LABEL])
 
     def subset(self, positions: Sequence[int]) -> "Domain":
         chosen = torch.tensor(positions, dtype=torch.long).to(self.pool.rows.index)
@@ -53,6 +54,9 @@ class RunData:
     # By key under `[data]`, then by domain number.
     domains: dict[str, dict[int, Domain]]
     unreadable: dict[str, str]
+    survey: Survey
+    # With sources in turn: as `Earlier.tasks`, those of an earlier run included.
+    tasks: list[dict[str, int]]
 
     def classes_of(self, sources: Sequence[int]) -> tuple[str, ...]:
         labels = {
@@ -60,6 +64,12 @@ class RunData:
         }
         keys = class_numbers(filter(None, labels))
         return tuple(name for name in self.classes if class_key(name) in keys)
+
+    def known_by(self, sources: Sequence[int]) -> tuple[str, ...]:
+        """The classes of a model that has come as far as these sources."""
+        if self.tasks:
+            return self.classes[: self.tasks[sources[0]]["classes"]]
+        return self.classes_of(sources) if self.domains["source"] else self.classes
 
     def visible(self, key: str, numbers: Sequence[int], classes: Sequence[str]) -> Pool:
         """Some domains pooled, as training sees them. This is where a target's labels stop."""
@@ -69,7 +79,7 @@ class RunData:
 
 
 def load_data(
-    recipe: Recipe,
+    plan: Plan,
     survey: Survey,
     preprocessing: Preprocessing,
     device: torch.device,
@@ -77,7 +87,10 @@ def load_data(
 ) -> RunData:
     domains: dict[str, dict[int, Domain]] = {key: {} for key in survey.listings}
     unreadable: dict[str, str] = {}
-    first_target = len(survey.listings["source"])
+    # Domains and rows are numbered on from an earlier run's, as if it had never stopped.
+    recipe, tasks = plan.recipe, list(plan.earlier.tasks if plan.earlier else ())
+    first_row, first_target = sum(task["images"] for task in tasks), plan.members()[-1][-1] + 1
+    first = {"source": len(tasks), "validation": len(tasks), "test": 0}
     total = sum(len(each) for listings in survey.listings.values() for each in listings)
     with progress.task("reading images", total) as advance:
         for keys in STORES:
@@ -86,8 +99,8 @@ def load_data(
             images = on_device_if_it_fits(store.images, device)
             unreadable |= store.unreadable
             for (key, number, listing), shelf in zip(entries, store.shelves, strict=True):
-                number += first_target if key.endswith("target") else 0
-                pool = Pool.unlabelled(images, shelf.rows, number, device)
+                number += first.get(key, first_target)
+                pool = Pool.unlabelled(images, shelf.rows, number, device, first_row)
                 name, readable = _short_name(listing.origin), listing.subset(shelf.positions)
                 domains[key][number] = Domain(name, pool, readable, shelf.digests)
 
@@ -100,9 +113,11 @@ def load_data(
         for domain in group.values():
             if not len(domain.pool):
                 raise ShiftkitError(f"data.{key}: no image of {domain.listing.origin} can be read.")
+    for number, source in domains["source"].items() if survey.ends else ():
+        tasks.append({"classes": survey.ends[number], "images": len(source.pool)})
     if survey.classes:
         _set_aside(domains, recipe, survey.classes)
-    return RunData(survey.classes, domains, unreadable)
+    return RunData(survey.classes, domains, unreadable, survey, tasks)
 
 
 def _set_aside(

@@ -1,18 +1,21 @@
-"""Listing all of a recipe's data, and settling its classes."""
+"""Listing all of a recipe's data."""
 
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from shiftkit.data.classes import class_key, class_numbers, distinct_classes, ordered_classes
 from shiftkit.data.listing import NO_LABEL, Listing, list_images, list_split
-from shiftkit.errors import ShiftkitError, some_of
+from shiftkit.data.source_classes import settle_classes
+from shiftkit.data.tasks import cut_by_task
+from shiftkit.errors import ShiftkitError, refuse, some_of
+from shiftkit.recipe.plan import Plan
+from shiftkit.recipe.scenario import SCENARIOS
 from shiftkit.recipe.schema import Data, Recipe
 
 # The domains from whose folders a published list takes these sets.
-SPLIT_OF = {"labelled_target": "target", "validation": "source"}
+SPLIT_OF = {"labelled_target": "target", "validation": "source", "test": "source"}
 
 
 @dataclass(frozen=True)
@@ -20,14 +23,21 @@ class Survey:
     classes: tuple[str, ...]
     # By their keys under `[data]`.
     listings: dict[str, list[Listing]]
+    # The domain that each test set stands for, where that is known.
+    tested: Sequence[int] = ()
+    # With sources in turn: how many classes are known after each, an earlier run's included.
+    ends: Sequence[int] = ()
+    # How many test images belong to no task.
+    left_out: int = 0
 
 
-def survey(recipe: Recipe) -> Survey:
+def survey(plan: Plan) -> Survey:
+    recipe, scenario = plan.recipe, SCENARIOS[plan.recipe.scenario]
     with _at("data.source"):
         _refuse_nested(recipe)
         sources = _listings(recipe.data, "source", None)
-        classes = _source_classes(recipe, sources) if recipe.model.head else ()
-    listings = {"source": sources}
+        classes, ends = settle_classes(plan, sources) if recipe.model.head else ((), [])
+    listings = {"source": [] if scenario.sources == "unseen" else sources}
     for key in ("target", "labelled_target", "validation", "test"):
         with _at(f"data.{key}"):
             listings[key] = _listings(recipe.data, key, classes)
@@ -36,6 +46,43 @@ def survey(recipe: Recipe) -> Survey:
                     listing.require_scorable(classes)
                 elif key != "target":
                     _require_known_labels(listing, classes)
+    _check_hidden_labels(recipe, listings, classes)
+    if scenario.tasks and classes:
+        return _in_tasks(plan, Survey(classes, listings, ends=ends))
+    return Survey(classes, listings, _tested(plan, len(listings["test"])), ends)
+
+
+def _tested(plan: Plan, tests: int) -> Sequence[int]:
+    """Test sets stand for domains if there is one for each, or for each new one, in order."""
+    sources = [domain for member in plan.members() for domain in member]
+    targets = range(sources[-1] + 1, sources[-1] + 1 + len(plan.recipe.data.target))
+    in_turn = SCENARIOS[plan.recipe.scenario].sources == "in-turn"
+    choices = (range(targets.start), sources) if in_turn else (targets,)
+    return next((each for each in (range(targets.stop), *choices) if len(each) == tests), ())
+
+
+def _in_tasks(plan: Plan, whole: Survey) -> Survey:
+    """Cuts the test sets by task, and under `data.tasks` the source too."""
+    listings, new = dict(whole.listings), plan.members()[0]
+    for key in ("source", "validation") if plan.recipe.data.tasks else ():
+        for listing in listings[key]:
+            pieces = cut_by_task(listing, whole.classes, whole.ends)
+            if tuple(pieces) != new:
+                refuse(
+                    f"data.{key}",
+                    "data.tasks needs it to have classes of every new task, and of no earlier one.",
+                )
+            listings[key] = list(pieces.values())
+    cut = [cut_by_task(listing, whole.classes, whole.ends) for listing in listings["test"]]
+    listings["test"] = [piece for pieces in cut for piece in pieces.values()]
+    left_out = sum(map(len, whole.listings["test"])) - sum(map(len, listings["test"]))
+    tested = [task for pieces in cut for task in pieces]
+    return replace(whole, listings=listings, tested=tested, left_out=left_out)
+
+
+def _check_hidden_labels(
+    recipe: Recipe, listings: dict[str, list[Listing]], classes: Sequence[str]
+) -> None:
     if recipe.data.shots and not listings["labelled_target"]:
         for listing in listings["target"]:
             if listing.why_unscorable(classes):
@@ -48,7 +95,6 @@ def survey(recipe: Recipe) -> Survey:
             "data.validation: it has images of a target, whose labels must not select a model. "
             "Give source images."
         )
-    return Survey(classes, listings)
 
 
 def _listings(data: Data, key: str, classes: Sequence[str] | None) -> list[Listing]:
@@ -86,40 +132,6 @@ def _at(place: str) -> Iterator[None]:
         yield
     except ShiftkitError as error:
         raise ShiftkitError(f"{place}: {error}") from None
-
-
-def _source_classes(recipe: Recipe, sources: list[Listing]) -> tuple[str, ...]:
-    for listing in sources:
-        if bare := [
-            n for n, label in zip(listing.names(), listing.labels, strict=True) if not label
-        ]:
-            raise ShiftkitError(
-                f"{len(bare)} images in {listing.origin} have no class ({some_of(bare, 2)}). "
-                "Put each in a folder named after its class, or give each a label in the list."
-            )
-    by_source = [distinct_classes(listing.labels, listing.origin) for listing in sources]
-    classes = ordered_classes(by_source)
-    for names in by_source if recipe.model.per_source else [set(classes)]:
-        if len(names) < 2:
-            raise ShiftkitError(
-                f"a classifier needs two classes, and there is only '{min(names)}'. "
-                "Name the folder that holds the class folders."
-            )
-    keys = [class_numbers(names).keys() for names in by_source]
-    for listing, own in zip(sources, keys, strict=True):
-        others = [other for other in keys if other is not own]
-        if recipe.model.per_source and others and all(map(own.isdisjoint, others)):
-            raise ShiftkitError(
-                f"{listing.origin} shares no class with the other sources. Name their classes "
-                "alike, or pool them with --set model.per_source=false."
-            )
-    reject_label = recipe.model.reject_label()
-    if reject_label and class_key(reject_label) in class_numbers(classes):
-        raise ShiftkitError(
-            f"'{reject_label}' is both a class and the predictor's name for what it rejects. "
-            "Rename one of them."
-        )
-    return classes
 
 
 def _require_known_labels(listing: Listing, classes: Sequence[str]) -> None:

@@ -70,7 +70,7 @@ class PoolDraw:
         frozen: bool,
         pixels: bool,
     ) -> None:
-        """If `frozen`, the backbone's output for a row cannot change during the stage.
+        """If `frozen`, the backbone's unprompted output for a row cannot change in the stage.
 
         Then it is computed once, and batches have no images unless `pixels` asks for them.
         """
@@ -84,7 +84,7 @@ class PoolDraw:
 
     def _open(self, pool: Pool | None) -> None:
         self.pool = pool
-        self.encoded: Tensor | None = None
+        self.whole = None if pool is None else Rows(self.model, pool)
         self.orders: dict[int, tuple[int, Tensor]] = {}
         # The positions that each turn draws from.
         self.turns: list[Tensor] = []
@@ -108,11 +108,10 @@ class PoolDraw:
         positions = self._positions(*divmod(step, len(self.turns)))
         if not self.frozen or self.pool.rows.features is not None:
             return View(self.model, self.pool.take(positions))
-        if self.encoded is None:
-            self.encoded = Rows(self.model, self.pool).encoded
-        rows = self.pool.rows
+        rows, whole = self.pool.rows, self.whole
+        assert whole is not None
         batch = self.pool.take(positions) if self.pixels else rows.replace(images=None)[positions]
-        return View(self.model, batch, frozen=self.encoded[positions])
+        return View(self.model, batch, frozen=lambda: whole.query[positions])
 
     def _positions(self, visit: int, turn: int) -> Tensor:
         candidates = self.turns[turn]

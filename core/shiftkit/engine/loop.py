@@ -64,6 +64,7 @@ class StageRun:
         stage, model = self.stage, self.model
         draws = self._open_draws()
         steps_per_epoch, steps = self._length(draws)
+        epochs = math.ceil(steps / max(steps_per_epoch, 1))
         optimizer = Optimizer(model, self.rates, stage)
         parts = wiring.stage_parts(self.recipe, self.name)
         observers = [name for name in parts if model.parts[name].defines("observe")]
@@ -73,7 +74,7 @@ class StageRun:
 
         with progress.task(self.name, steps) as advance:
             for done in range(steps):
-                clock = Clock(done + 1, steps, done // steps_per_epoch + 1)
+                clock = Clock(done + 1, steps, done // steps_per_epoch + 1, epochs)
                 if done % steps_per_epoch == 0:
                     self.fits.run("epoch", clock.epoch)
                     reseed(*self.place, clock.epoch)
@@ -115,6 +116,7 @@ class StageRun:
                     "parts. Train a part that they depend on."
                 )
             optimizer.minimise(total)
+            self.model.memo.forget_values(self.rates)
 
     def _total_loss(self, step: Step, update: int) -> Tensor | None:
         total = None
@@ -144,8 +146,8 @@ class StageRun:
     def _open_draws(self) -> dict[str, PoolDraw | SamplerDraw]:
         model = self.model
         moving = {*self.rates, *self.stage.fit}
-        frozen = "backbone" in model.parts.keys() - moving and not model.prompts
-        pixels = wiring.reads_pixels(self.recipe, self.name)
+        frozen = "backbone" in model.parts.keys() - moving
+        pixels = bool(model.prompts) or wiring.reads_pixels(self.recipe, self.name)
         draws: dict[str, PoolDraw | SamplerDraw] = {}
         for name, stream in self.streams.items():
             size = stream.batch_size or self.stage.batch_size

@@ -1,25 +1,23 @@
 """All the parts of one run, and the path of an image through them."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor, nn
 
 from shiftkit.data.batch import Batch
-from shiftkit.data.pool import Pool
 from shiftkit.data.preprocessing import Preprocessing, centre_offset
+from shiftkit.engine.growth import shapes_of, widened
+from shiftkit.engine.memo import Memo
 from shiftkit.engine.normalisers import normalisers, statistics_held, with_running_statistics
-from shiftkit.parts import Part, Prompting, Setup
+from shiftkit.errors import refuse
+from shiftkit.parts import Episode, Part, Prompting, Setup
 from shiftkit.recipe.schema import Recipe
 from shiftkit.recipe.wiring import with_parts_read
 from shiftkit.seeds import reseed
-
-# Named outputs, by the first row of their chunk.
-Outputs = dict[int, dict[str, Tensor]]
 
 
 def settle_preprocessing(recipe: Recipe) -> Preprocessing:
@@ -30,7 +28,10 @@ def settle_preprocessing(recipe: Recipe) -> Preprocessing:
     else:
         assert data.image_size is not None
         own = Preprocessing(data.image_size)
-    return replace(own, resize=data.resize or own.resize, crop=data.crop or own.crop)
+    if (data.mean or data.std) and own.channels != 3:
+        refuse("data.mean", "this backbone takes grey images. Remove it and data.std.")
+    changes = data.model_dump(include={"resize", "crop", "mean", "std"}, exclude_none=True)
+    return replace(own, **changes)
 
 
 class Model:
@@ -43,46 +44,92 @@ class Model:
         *,
         precision: str = "fp32",
         member: int = 0,
-        restoring: bool = False,
+        restored: Collection[str] = (),
+        classifier_only: bool = False,
     ) -> None:
-        """Builds the recipe's parts; when `restoring`, only those that prediction uses."""
+        """Builds the recipe's parts. Those named in `restored` are about to get saved weights."""
+        self.recipe, self.member = recipe, member
         self.classes, self.preprocessing, self.device = classes, preprocessing, device
         self.precision = precision
         self.parts: dict[str, Any] = {}
-        self._outputs: WeakKeyDictionary[Pool, dict[object, Outputs]] = WeakKeyDictionary()
+        self.memo = Memo(recipe)
+        self.has_routes = any(spec.per_domain() for spec in recipe.model.specs().values())
         self._classifier = with_parts_read(recipe, recipe.model.specs())
+        self._built_as: dict[str, dict[str, torch.Size]] = {}
+        self._build(self._classifier if classifier_only else recipe.specs(), restored)
 
+    def _build(self, names: Collection[str], restored: Collection[str]) -> None:
+        recipe, specs = self.recipe, self.recipe.specs()
+        services = (self.parts.__getitem__, self.autocast, self.once)
+        setup = Setup(self.classes, self.preprocessing, 0, self.device, False, *services)
         # A part that reads the backbone's output cannot be sized by the neck's.
-        before_neck = ["backbone", "router", *recipe.model.prompts, "neck"]
-        self._below_neck = set(with_parts_read(recipe, before_neck[:-1]))
-        self._neck_and_head = set(with_parts_read(recipe, ["neck", "head"]))
-        specs = recipe.specs()
-        setup = Setup(classes, preprocessing, 0, device, restoring, self.parts.__getitem__)
-        for name in dict.fromkeys([*before_neck, *(self._classifier if restoring else specs)]):
-            if spec := specs.get(name):
-                reseed(recipe.seed, member, name)
-                part = self.parts[name] = spec.load_class()(spec, setup).to(device)
-                if name in ("backbone", "neck"):
-                    setup = replace(setup, width=part.width)
-        for part in self.parts.values():
-            for parameter in part.parameters():
-                if parameter.ndim == 4:
-                    parameter.data = parameter.data.to(memory_format=torch.channels_last)
+        for name in dict.fromkeys(["backbone", "router", *recipe.model.prompts, "neck", *names]):
+            if name in names:
+                reseed(recipe.seed, self.member, name)
+                own = replace(setup, restoring=name in restored)
+                part = self.parts[name] = specs[name].load_class()(specs[name], own).to(self.device)
+                self._built_as[name] = shapes_of(part.state_dict())
+                for layer in (each for each in part.modules() if isinstance(each, nn.Conv2d)):
+                    layer.weight.data = layer.weight.data.to(memory_format=torch.channels_last)
+            if name in ("backbone", "neck") and name in self.parts:
+                setup = replace(setup, width=self.parts[name].width)
 
-        self.prompts = [self.parts[name] for name in recipe.model.prompts]
+        self.prompts = [self.parts[name] for name in recipe.model.image_prompts()]
         self.router = self.parts.get("router")
         self.neck = self.parts.get("neck", nn.Identity())
         self.batch_norms = with_running_statistics(self.parts[name] for name in self._classifier)
         self.set_training(())
 
+    def add_classes(self, classes: tuple[str, ...]) -> None:
+        """Builds the parts again for `classes`, which begin with its own, keeping their state."""
+        earlier = {name: part for name, part in self.parts.items() if name != "backbone"}
+        built_as, self.classes = dict(self._built_as), classes
+        self._build(earlier, restored=[name for name in earlier if not earlier[name].pretrained])
+        for name, part in earlier.items():
+            fresh = self.parts[name].state_dict()
+            self.parts[name].load_state_dict(
+                {
+                    key: widened(tensor, built_as[name].get(key), fresh.get(key))
+                    for key, tensor in part.state_dict().items()
+                }
+            )
+        self.changed(earlier)
+        self.memo.forget_values(["backbone"])
+
+    def begin_episode(self, episode: Episode) -> None:
+        self.memo.first_live_domain = min(episode.domains, default=0)
+        for name, part in self.parts.items():
+            if part.defines("begin_episode"):
+                reseed(self.recipe.seed, self.member, episode.number, name, "begin")
+                part.begin_episode(episode)
+                self.changed([name])
+
     @property
     def head(self) -> Part[Any]:
         return self.parts["head"]
 
-    def encode(self, images: Tensor, prompts: Sequence[Prompting] = ()) -> Tensor:
+    def autocast(self) -> AbstractContextManager[Any]:
+        return torch.autocast(self.device.type, torch.bfloat16, enabled=self.precision == "bf16")
+
+    def encode(
+        self,
+        images: Tensor,
+        prompts: Sequence[Prompting] = (),
+        shared: dict[str, Any] | None = None,
+    ) -> Tensor:
+        """`shared` carries work from one pass over these images to the next."""
+        backbone = self.parts["backbone"]
+        # What an earlier pass left may have no gradient.
+        if shared is None or images.requires_grad or self._backbone_trains:
+            shared = {}
         # Only the backbone runs in low precision. Heads, losses and covariances get fp32.
-        with torch.autocast(self.device.type, torch.bfloat16, enabled=self.precision == "bf16"):
-            return self.parts["backbone"](images, prompts).float()
+        with self.autocast():
+            if self.prompts:
+                return backbone.prompted(images, prompts, shared).float()
+            return backbone(images).float()
+
+    def once(self, key: Hashable, parts: Collection[str], compute: Callable[[], Tensor]) -> Tensor:
+        return self.memo.once((key, self.precision, torch.is_grad_enabled()), parts, compute)
 
     def centred(self, batch: Batch) -> Batch:
         """The batch without whatever margin its images have beyond the backbone's size."""
@@ -94,6 +141,8 @@ class Model:
 
     def set_training(self, names: Collection[str], normalisers_only: bool = False) -> None:
         """Puts the named parts in training mode, and the rest in evaluation mode."""
+        self._backbone_trains = "backbone" in names
+        self.memo.forget_values(names)
         for name, part in self.parts.items():
             part.train(name in names and not normalisers_only)
             for layer in normalisers(part) if name in names and normalisers_only else ():
@@ -119,19 +168,9 @@ class Model:
         finally:
             self.precision = precision
 
-    def outputs_on(self, pool: Pool, routed: bool) -> Outputs:
-        """What is still valid of earlier passes over `pool`. The caller adds to it."""
-        return self._outputs.setdefault(pool, {}).setdefault((self.precision, routed), {})
-
     def changed(self, names: Collection[str]) -> None:
         """Forgets the outputs that depend on the named parts."""
-        if not self._below_neck.isdisjoint(names):
-            self._outputs.clear()
-        elif not self._neck_and_head.isdisjoint(names):
-            for passes in self._outputs.values():
-                for known in (known for chunks in passes.values() for known in chunks.values()):
-                    for stale in known.keys() - {"query", "route", "encoded"}:
-                        del known[stale]
+        self.memo.changed(names)
 
     def state(self, names: Collection[str] | None = None) -> dict[str, Tensor]:
         """A copy of the named parts' state, or of every part's, keyed "PART.TENSOR"."""

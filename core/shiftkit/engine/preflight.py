@@ -7,17 +7,35 @@ from shiftkit.errors import ShiftkitError, refuse
 from shiftkit.recipe.plan import Plan
 from shiftkit.recipe.schema import Recipe
 from shiftkit.recipe.usage import place_of
-from shiftkit.recipe.wiring import learning_rates
+from shiftkit.recipe.wiring import learning_rates, parts_changed
+
+MUST_LEARN = ("loss", "alignment", "sampler", "prompt", "router")
 
 
 def check_implementations(recipe: Recipe) -> None:
     implementations = {name: spec.load_class() for name, spec in recipe.specs().items()}
+    _check_architecture(recipe)
     for stage_name, stage in recipe.stages.items():
         for name in stage.fit:
             if not implementations[name].defines("fit"):
                 raise ShiftkitError(
                     f"stages.{stage_name}.fit.{name}: this part has nothing to fit. Remove the key."
                 )
+
+
+def _check_architecture(recipe: Recipe) -> None:
+    backbone = recipe.model.backbone
+    needs = [(name, need) for name, spec in recipe.model.specs().items() for need in spec.needs()]
+    if backbone is None or not needs:
+        return
+    takes, called = backbone.load_class().takes(backbone), getattr(backbone, "name", backbone.use)
+    for name, need in needs:
+        if need not in takes:
+            refuse(
+                place_of(recipe, name),
+                f"it needs a backbone that takes {need}, and '{called}' does not. "
+                "Choose a plain vision transformer.",
+            )
 
 
 def check_trainable(recipe: Recipe, model: Model) -> None:
@@ -36,10 +54,9 @@ def check_trainable(recipe: Recipe, model: Model) -> None:
         if idle and len(idle) == len(trained):
             refuse(f"{place}.normalisers_only", "what trains has none. Choose a model that has.")
 
-    ever_trained = {name for stage in recipe.stages for name in learning_rates(recipe, stage)}
+    changed = parts_changed(recipe)
     for name, spec in recipe.specs().items():
-        must_learn = spec.kind in ("loss", "alignment", "sampler") and model.parts[name].trainable()
-        if must_learn and name not in ever_trained:
+        if spec.kind in MUST_LEARN and model.parts[name].trainable() and name not in changed:
             refuse(
                 place_of(recipe, name),
                 f"'{spec.use}' has weights that would stay random. Give "

@@ -33,7 +33,7 @@ class Rows:
         self._model = model
         self._pool = pool
         self._labeler = labeler
-        self._routed = routed and model.router is not None
+        self._routed = routed and model.has_routes
 
     def __len__(self) -> int:
         return len(self._pool)
@@ -49,6 +49,10 @@ class Rows:
     @cached_property
     def query(self) -> Tensor:
         return self._gather(lambda view: view.query)
+
+    @cached_property
+    def route(self) -> Tensor:
+        return self._gather(lambda view: view.route)
 
     @cached_property
     def encoded(self) -> Tensor:
@@ -82,7 +86,7 @@ class Rows:
         height, width = model.preprocessing.size
         kind = model.device.type
         size = min(max(CHUNK_AREA[kind] // (height * width), 1), MOST_CHUNK_ROWS[kind])
-        remembered = model.outputs_on(self._pool, self._routed)
+        remembered = model.memo.chunks(self._pool, (model.precision, self._routed))
         for start in range(0, len(self), size):
             known = remembered.setdefault(start, {})
             batch = model.centred(self._pool.take(slice(start, start + size)))

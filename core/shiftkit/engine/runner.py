@@ -16,6 +16,7 @@ from shiftkit.recipe.plan import Plan
 from shiftkit.runs.folder import RunFolder
 from shiftkit.runs.journal import Journal
 from shiftkit.runs.stored import Run, describe_run, save
+from shiftkit.runs.weights import read_models
 
 
 def execute(
@@ -33,7 +34,7 @@ def execute(
     with tuned_and_repeatable(device):
         # Images come before weights, so that a fault in them costs no download.
         preprocessing = settle_preprocessing(recipe)
-        data = load_data(recipe, survey, preprocessing, device, progress)
+        data = load_data(plan, survey, preprocessing, device, progress)
         preflight.check_set_sizes(plan, data)
         progress.say(f"{plan.name}, on {device} in {precision}")
         _mention_data(data, progress)
@@ -41,10 +42,14 @@ def execute(
         build = partial(
             Model, recipe, preprocessing=preprocessing, device=device, precision=precision
         )
-        models = [build(data.classes_of(each), member=n) for n, each in enumerate(plan.members())]
+        if earlier := plan.earlier:
+            models = read_models(earlier.folder, earlier.manifest, recipe, build)
+        else:
+            models = [build(data.known_by(each), member=n) for n, each in enumerate(plan.members())]
         preflight.check_trainable(recipe, models[0])
         classifier = Classifier(models, data.classes, recipe.model.reject_label())
         manifest = describe_run(plan, classifier, catalog)
+        manifest |= {"tasks": data.tasks} if data.tasks else {}
 
         with folder.writing(manifest, recipe.to_toml(), overwrite):
             journal = Journal(folder, catalog)
@@ -60,6 +65,10 @@ def _mention_data(data: RunData, progress: Progress) -> None:
         progress.say(describe_unreadable(data.unreadable))
     if data.classes:
         progress.say(f"{len(data.classes)} classes: {some_of(data.classes, 10)}")
+    if data.survey.left_out:
+        progress.say(
+            f"{data.survey.left_out} test images are of no task's class, and are not scored"
+        )
     for labelled in data.domains["labelled_target"].values():
         classes = len(set(labelled.listing.label_numbers(data.classes)))
         count = f"{len(labelled.pool)} target images of {classes} classes"

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache, partial
 from itertools import groupby
 from typing import Any
@@ -9,15 +10,14 @@ from typing import Any
 from shiftkit.data.domains import RunData
 from shiftkit.data.sampling import cut_into_chunks
 from shiftkit.engine.loop import StageRun
-from shiftkit.evaluation import continual
 from shiftkit.evaluation.classifier import Classifier
+from shiftkit.evaluation.continual import bytes_kept
 from shiftkit.evaluation.scoreboard import Scoreboard
 from shiftkit.progress import Progress
 from shiftkit.recipe.plan import Plan
 from shiftkit.recipe.scenario import SCENARIOS, Episode
 from shiftkit.recipe.schedule import evenly_spaced
 from shiftkit.runs.journal import Journal
-from shiftkit.seeds import reseed
 
 # One episode, as each model has it.
 Episodes = Sequence[Episode]
@@ -37,7 +37,8 @@ class Training:
         self.plan, self.recipe, self.data = plan, plan.recipe, data
         self.journal, self.progress = journal, progress
         self.models = classifier.models
-        self.scoreboard = Scoreboard(classifier, data)
+        self.scenario = SCENARIOS[plan.recipe.scenario]
+        self.scoreboard = Scoreboard(classifier, data, plan.earlier.scores if plan.earlier else [])
         # One pool for one set, so that passes over it are shared between stages.
         self.visible = cache(data.visible)
         self.chunks = cache(cut_into_chunks)
@@ -53,16 +54,25 @@ class Training:
             else:
                 self._run_whole(chunks[0])
 
+        if not by_member[0]:
+            self._score("none", Episode(0, "target", {"target": tuple(sizes)}), self.progress)
+
         metrics = {"metric": self.recipe.metric} | self.scoreboard.metrics()
-        if SCENARIOS[self.recipe.scenario].is_continual:
-            metrics["continual"] = self._summary(by_member[0])
+        if caveats := self.recipe.model.caveats():
+            metrics["caveats"] = caveats
+        if self.scenario.is_continual:
+            summary = self.scoreboard.summary(self.recipe.metric)
+            metrics["continual"] = summary | {"memory_bytes": bytes_kept(self.models)}
         return metrics
 
     def _run_whole(self, episodes: Episodes) -> None:
         self._begin(episodes)
-        for stage in self.plan.stages(episodes[0]):
+        stages = self.plan.stages(episodes[0])
+        for stage in stages:
             self._run_stage(stage, episodes, self.progress)
-            self._score(stage, episodes[0], self.progress)
+            # Half way through a task, its router or head may not know of it yet.
+            if stage == stages[-1] or self.scenario.sources != "in-turn":
+                self._score(stage, episodes[0], self.progress)
 
     def _run_chunks(self, chunks: Sequence[Episodes]) -> None:
         """Scores only a few of them, since scoring each would cost the square of their number."""
@@ -79,12 +89,13 @@ class Training:
                 advance(1)
 
     def _begin(self, episodes: Episodes) -> None:
-        for member, (model, episode) in enumerate(zip(self.models, episodes, strict=True)):
-            for name, part in model.parts.items():
-                if part.defines("begin_episode"):
-                    reseed(self.recipe.seed, member, episode.number, name, "begin")
-                    part.begin_episode(episode)
-                    model.changed([name])
+        for model, episode in zip(self.models, episodes, strict=True):
+            sources = episode.sets.get("source", ())
+            if sources and (known := self.data.known_by(sources)) != model.classes:
+                model.add_classes(known)
+            present = set(self.data.classes_of(sources))
+            classes = tuple(n for n, name in enumerate(model.classes) if name in present)
+            model.begin_episode(replace(episode, classes=classes))
 
     def _run_stage(self, name: str, episodes: Episodes, progress: Progress) -> None:
         started = time.perf_counter()
@@ -104,11 +115,4 @@ class Training:
     def _score(self, stage: str, episode: Episode, progress: Progress) -> None:
         seconds, self.unscored_seconds = round(self.unscored_seconds, 2), 0.0
         about = {"episode": episode.number, "stage": stage, "seconds": seconds}
-        self.journal.write("score", **self.scoreboard.record(about, progress))
-
-    def _summary(self, episodes: Sequence[Episode]) -> dict[str, Any]:
-        domains = len(self.data.domains["source"]) + len(self.data.domains["target"])
-        stands_for = continual.sets_by_domain(self.scoreboard.names, domains)
-        records = self.scoreboard.stages
-        summary = continual.summarise(episodes, records, stands_for, self.recipe.metric)
-        return summary | {"memory_bytes": continual.bytes_kept(self.models)}
+        self.journal.write("score", **self.scoreboard.record(about, episode, progress))

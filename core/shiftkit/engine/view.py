@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from itertools import accumulate, pairwise
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
@@ -14,6 +14,7 @@ from shiftkit.data.batch import Batch, Labels, as_float
 
 if TYPE_CHECKING:
     from shiftkit.engine.model import Model
+    from shiftkit.parts import Prompting
 
     Labeler = Callable[["View"], Labels | None]
 
@@ -28,10 +29,10 @@ class View:
         routed: bool = False,
         hold_statistics: bool = False,
         known: dict[str, Tensor] | None = None,
-        frozen: Tensor | None = None,
+        frozen: Callable[[], Tensor] | None = None,
         within: tuple[View, slice] | None = None,
     ) -> None:
-        """`known` holds outputs shared with other views; `frozen` is `encoded`, if it is fixed.
+        """`known` holds outputs shared with other views; `frozen` looks `query` up, if fixed.
 
         If its rows lie `within` another view, it reads that view's pass.
         """
@@ -43,6 +44,7 @@ class View:
         self._known = {} if known is None else known
         self._frozen = frozen
         self._within = within
+        self._between_passes: dict[str, Any] = {}
         # Outputs are shared, so a labeler that asks first must not cost a loss its gradient.
         self._with_gradient = torch.is_grad_enabled()
 
@@ -65,7 +67,9 @@ class View:
             views[0]._model,
             Batch.join([view.batch for view in views]),
             labeler=lambda _: Labels.join([view.labels for view in views]),
-            frozen=torch.cat(frozen) if len(frozen) == len(views) else None,
+            frozen=(lambda: torch.cat([each() for each in frozen]))
+            if len(frozen) == len(views)
+            else None,
         )
 
     @staticmethod
@@ -121,27 +125,43 @@ class View:
     @property
     def query(self) -> Tensor:
         """The backbone's output with no prompt and no gradient [B, D]."""
+        if self._frozen is not None:
+            return self.once("query", self._frozen)
         if not self._model.prompts:
             return self.encoded.detach()
-        return self.once("query", torch.no_grad()(lambda: self._model.encode(self.images)))
+        return self.once("query", torch.no_grad()(lambda: self._encode(())))
 
     @property
     def route(self) -> Tensor:
-        """Whose prompt and head each row gets [B]: its domain's, or at prediction the router's."""
+        """Whose prompt and head each row gets [B]: its domain's, or at prediction the router's.
+
+        A prediction with no router gets -1, for the last domain.
+        """
         router = self._model.router
-        if self._routed and router is not None:
-            return self.once("route", lambda: router(self.query))
-        return self.batch.domain
+        if not self._routed:
+            return self.batch.domain
+        if router is None:
+            return torch.full_like(self.batch.domain, -1)
+        return self.once("route", lambda: router(self.query))
 
     @property
     def encoded(self) -> Tensor:
         """The backbone's output [B, D], with prompts."""
-        if self._frozen is not None:
-            return self._frozen
-        model = self._model
-        return self.once(
-            "encoded", lambda: model.encode(self.images, [each(self) for each in model.prompts])
-        )
+        if self._frozen is not None and not self._model.prompts:
+            return self.query
+        return self.once("encoded", self._prompted)
+
+    def _prompted(self) -> Tensor:
+        if "settled_route" not in self._known:
+            return self._encode([each(self) for each in self._model.prompts])
+        encoded = self._known.pop("settled_encoded").clone()
+        if (moved := self.route != self._known.pop("settled_route")).any():
+            known = {"query": self.query[moved], "route": self.route[moved]}
+            encoded[moved] = View(self._model, self.batch[moved], routed=True, known=known).encoded
+        return encoded
+
+    def _encode(self, prompts: Sequence[Prompting]) -> Tensor:
+        return self._model.encode(self.images, prompts, self._between_passes)
 
     @property
     def features(self) -> Tensor:

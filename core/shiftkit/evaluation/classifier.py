@@ -22,10 +22,9 @@ class Classifier:
         rejected = (reject_label,) if reject_label else ()
         # What it can answer, in the order of the columns of `probabilities`.
         self.answers = classes + rejected
-        column = {name: number for number, name in enumerate(self.answers)}
         # Whether the head's own answers are an alternative to the predictor's.
         self.refines = "predictor" in models[0].parts and not reject_label
-        self._columns = [[column[name] for name in model.classes + rejected] for model in models]
+        self._rejected = rejected
 
     @torch.no_grad()
     def probabilities(
@@ -42,7 +41,9 @@ class Classifier:
         """
         total = torch.zeros(len(pool), len(self.answers))
         voters = torch.zeros(len(self.answers))
-        for model, columns in zip(self.models, self._columns, strict=True):
+        column = {name: number for number, name in enumerate(self.answers)}
+        for model in self.models:
+            columns = [column[name] for name in model.classes + self._rejected]
             reseed("predict")
             predictor = None if plain else model.parts.get("predictor")
             chunks = []
@@ -58,3 +59,12 @@ class Classifier:
             voters[columns] += 1
         mean = total / voters.clamp_min(1)
         return mean / mean.sum(1, keepdim=True)
+
+    @torch.no_grad()
+    def routing_accuracy(self, pool: Pool, domain: int) -> float | None:
+        """The share of images that are sent to `domain`, if the model has a router."""
+        model = self.models[0]
+        if model.router is None:
+            return None
+        with model.full_precision():
+            return (Rows(model, pool, routed=True).route == domain).double().mean().item()

@@ -5,7 +5,8 @@ from statistics import fmean
 from typing import Any
 
 from shiftkit.engine.model import Model
-from shiftkit.recipe.scenario import Episode
+
+Record = Mapping[str, Any]
 
 
 def bytes_kept(models: Sequence[Model]) -> int:
@@ -24,48 +25,51 @@ def forgetting(history: Sequence[float]) -> float:
     return max(history[:-1]) - history[-1]
 
 
-def sets_by_domain(names: Mapping[str, Mapping[int, str]], domains: int) -> dict[int, str]:
-    """The scored set that stands for each domain, given the sets by key and number.
-
-    It is the domain's test set if there is one for each domain, or for each target, in order.
-    Otherwise it is a source's validation images, or the target itself.
-    """
-    tests = list(names["test"].values())
-    tested = range(domains) if len(tests) == domains else names["target"]
-    own = {**names["validation"], **names["target"]}
-    return own | dict(zip(tested, tests, strict=True)) if len(tests) == len(tested) else own
-
-
 def summarise(
-    episodes: Sequence[Episode],
-    records: Sequence[Mapping[str, Any]],
-    stands_for: Mapping[int, str],
-    metric: str,
+    records: Sequence[Record], stands_for: Mapping[int, str], others: Sequence[str], metric: str
 ) -> dict[str, Any]:
-    """The matrix of episode by set, from the last record of each episode, and its summary."""
-    last = {record["episode"]: record for record in records}
-    final = records[-1]["sets"]
-    columns = [name for name, scores in final.items() if metric in scores]
-    matrix = {n: {name: each["sets"][name][metric] for name in columns} for n, each in last.items()}
+    """The matrix of episode by set, from the last record of each episode, and its summary.
 
-    ends = [episodes[n] for n in last if episodes[n].chunk == episodes[n].chunks]
-    histories = {
-        stands_for[domain]: [matrix[later.number][stands_for[domain]] for later in ends[place:]]
-        for place, episode in enumerate(ends)
-        for domain in episode.sets[episode.kind]
-        if stands_for.get(domain) in columns
-    }
-    losses = [forgetting(history) for history in histories.values() if len(history) > 1]
-    return {
+    Its columns are the sets that `stands_for` each domain, and then the `others`.
+    """
+    rows = list({record["episode"]: record for record in records}.values())
+    final = rows[-1]["sets"]
+    averaged = {n: name for n, name in sorted(stands_for.items()) if metric in final[name]}
+    columns = [*averaged.values(), *(name for name in others if metric in final[name])]
+
+    def matrix(key: str) -> list[list[float | None]]:
+        return [[row["sets"].get(name, {}).get(key) for name in columns] for row in rows]
+
+    ends = [row for row in rows if row["chunk"] == row["chunks"]]
+    histories = [
+        [later["sets"][name][metric] for later in ends[place:] if name in later["sets"]]
+        for place, row in enumerate(ends)
+        for domain, name in averaged.items()
+        if domain in row["domains"]
+    ]
+    losses = [forgetting(history) for history in histories if len(history) > 1]
+    last = [final[name] for name in averaged.values()]
+    summary = {
         "sets": columns,
-        "episodes": [_title(episodes[number]) for number in matrix],
-        "matrix": [list(row.values()) for row in matrix.values()],
-        "averaged": list(histories),
-        "final_mean": fmean(each[-1] for each in histories.values()) if histories else None,
+        "episodes": list(map(_title, rows)),
+        "matrix": matrix(metric),
+        "averaged": list(averaged.values()),
+        "final_mean": fmean(each[metric] for each in last) if last else None,
+        "final_pooled": _pooled(last, "accuracy", "scored") if last else None,
         "forgetting": fmean(losses) if losses else None,
     }
+    if last and all("routing" in each for each in last):
+        summary |= {
+            "routing": matrix("routing"),
+            "final_routing": _pooled(last, "routing", "images"),
+        }
+    return summary
 
 
-def _title(episode: Episode) -> str:
-    chunk = f", chunk {episode.chunk} of {episode.chunks}" if episode.chunks > 1 else ""
-    return f"{episode.number}: {episode.kind}{chunk}"
+def _pooled(sets: Sequence[Record], key: str, size: str) -> float:
+    return fmean([each[key] for each in sets], [each[size] for each in sets])
+
+
+def _title(record: Record) -> str:
+    chunk = f", chunk {record['chunk']} of {record['chunks']}" if record["chunks"] > 1 else ""
+    return f"{record['episode']}: {record['kind']}{chunk}"

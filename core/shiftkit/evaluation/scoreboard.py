@@ -1,7 +1,7 @@
 """Scoring a run's domains after each stage. Nothing here feeds back into training."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
@@ -9,31 +9,45 @@ from torch import Tensor
 
 from shiftkit.data.domains import Domain, RunData
 from shiftkit.evaluation.classifier import Classifier
+from shiftkit.evaluation.continual import summarise
 from shiftkit.evaluation.scores import score
 from shiftkit.progress import Advance, Progress
+from shiftkit.recipe.scenario import Episode
 
 
 class Scoreboard:
-    def __init__(self, classifier: Classifier, data: RunData) -> None:
+    def __init__(
+        self, classifier: Classifier, data: RunData, earlier: Sequence[dict[str, Any]]
+    ) -> None:
+        """`earlier` are the records of a run that this one continues."""
         self.classifier = classifier
         self.domains: dict[str, Domain] = {}
-        # The name of each scored set, by its key under `[data]` and then its number.
-        self.names: defaultdict[str, dict[int, str]] = defaultdict(dict)
+        # The domain that each set's images are from, where that is known.
+        self.origins: dict[str, int] = {}
+        self.keys: dict[str, str] = {}
         for key in ("validation", "target", "test") if data.classes else ():
             group = {n: domain for n, domain in data.domains[key].items() if len(domain.pool)}
             titles = [domain.name for domain in group.values()]
             for place, (number, domain) in enumerate(group.items(), start=1):
                 suffix = f" #{place}" if titles.count(domain.name) > 1 else ""
-                self.names[key][number] = name = f"{key} {domain.name}{suffix}"
-                self.domains[name] = domain
-        self.stages: list[dict[str, Any]] = []
+                name = f"{key} {domain.name}{suffix}"
+                self.domains[name], self.keys[name] = domain, key
+                if key != "test" or data.survey.tested:
+                    self.origins[name] = data.survey.tested[number] if key == "test" else number
+        self.tasks = len(data.tasks)
+        self.stages = list(earlier)
         self.first_predictions: dict[str, Tensor] = {}
 
-    def record(self, about: Mapping[str, object], progress: Progress) -> dict[str, Any]:
-        images = sum(len(domain.pool) for domain in self.domains.values())
+    def record(
+        self, about: Mapping[str, object], episode: Episode, progress: Progress
+    ) -> dict[str, Any]:
+        to_come = range(episode.number + 1, self.tasks)
+        due = [name for name in self.domains if self.origins.get(name, -1) not in to_come]
+        images = sum(len(self.domains[name].pool) for name in due)
         with progress.task("scoring", images * len(self.classifier.models)) as advance:
-            sets = {name: self._describe(name, advance) for name in self.domains}
-        self.stages.append({**about, "sets": sets})
+            sets = {name: self._describe(name, advance) for name in due}
+        place = {"kind": episode.kind, "chunk": episode.chunk, "chunks": episode.chunks}
+        self.stages.append({**about, **place, "domains": episode.sets[episode.kind], "sets": sets})
         return self.stages[-1]
 
     def _describe(self, name: str, advance: Advance) -> dict[str, Any]:
@@ -51,6 +65,11 @@ class Scoreboard:
             "changed": (predicted != first).double().mean().item(),
             "predicted": dict(zip(classifier.answers, counts, strict=True)),
         }
+        if name in self.origins:
+            described["domain"] = domain_number = self.origins[name]
+            if domain_number < self.tasks or not self.tasks:
+                routing = classifier.routing_accuracy(domain.pool, domain_number)
+                described |= {} if routing is None else {"routing": routing}
         if classifier.refines and scores:
             plain = classifier.probabilities(domain.pool, plain=True).argmax(1)
             if unrefined := score(plain, labels, classifier.answers):
@@ -58,7 +77,17 @@ class Scoreboard:
         return described | ({"statistics": dict(notes)} if notes else {})
 
     def metrics(self) -> dict[str, Any]:
-        """`before` is how the first stage left things, if another followed it."""
+        """`before` is how the first stage left things, if another followed it on the same sets."""
         first, last = self.stages[0], self.stages[-1]
-        before = {"before": first["sets"]} if first is not last else {}
+        before = {"before": first["sets"]} if first is not last and not self.tasks else {}
         return before | {"after": last["sets"], "stages": self.stages}
+
+    def summary(self, metric: str) -> dict[str, Any]:
+        """A domain's first test set stands for it, or else its own images."""
+        stands_for: dict[int, str] = {}
+        for name in sorted(self.origins, key=lambda name: self.keys[name] != "test"):
+            if self.origins[name] < self.tasks or not self.tasks:
+                stands_for.setdefault(self.origins[name], name)
+        others = [name for name, key in self.keys.items() if key != "validation"]
+        others = [name for name in others if name not in stands_for.values()]
+        return summarise(self.stages, stands_for, others, metric)

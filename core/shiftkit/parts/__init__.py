@@ -8,13 +8,14 @@ from shiftkit.engine.step import Step
 from shiftkit.engine.view import View
 from shiftkit.parts.alignment import Alignment
 from shiftkit.parts.backbone import Backbone, as_grey
-from shiftkit.parts.base import Part, Resizable, Setup, Statistics
+from shiftkit.parts.base import Part, Pretrained, Resizable, Setup, Statistics
 from shiftkit.parts.dataset import Dataset
 from shiftkit.parts.head import Head, Neck
 from shiftkit.parts.loss import Loss, Terms, entropy, weighted_mean
 from shiftkit.parts.memory import Memory, rank_in_class
+from shiftkit.parts.per_domain import PerDomain, pick
 from shiftkit.parts.predictor import Predictor
-from shiftkit.parts.prompt import Prompt, Prompting
+from shiftkit.parts.prompt import Prompt, Prompting, TextPrompt
 from shiftkit.parts.pseudo_labeler import PseudoLabeler, WholeSetLabeler
 from shiftkit.parts.router import Router
 from shiftkit.parts.sampler import Sampler
@@ -33,8 +34,10 @@ __all__ = [
     "Memory",
     "Neck",
     "Part",
+    "PerDomain",
     "Predictor",
     "Preprocessing",
+    "Pretrained",
     "Prompt",
     "Prompting",
     "PseudoLabeler",
@@ -46,11 +49,13 @@ __all__ = [
     "Statistics",
     "Step",
     "Terms",
+    "TextPrompt",
     "Transform",
     "View",
     "WholeSetLabeler",
     "as_grey",
     "entropy",
+    "pick",
     "rank_in_class",
     "read_images",
     "weighted_mean",

@@ -1,4 +1,5 @@
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -21,6 +22,11 @@ class Backbone(Part[S]):
     """Images to features. A subclass sets `width`, and defines `preprocessing` and `encode`."""
 
     width: int
+    # If it takes "tokens" or "prefixes": their width, and how many blocks it has.
+    token_width: int
+    depth: int
+    # If it takes "text": the width of a word's embedding.
+    word_width: int
     mean: Tensor
     std: Tensor
 
@@ -38,15 +44,35 @@ class Backbone(Part[S]):
         """
         raise NotImplementedError
 
-    def encode(self, images: Tensor, prompts: Sequence[Prompting]) -> Tensor:
+    @classmethod
+    def takes(cls, spec: S) -> set[str]:
+        """Those of its spec's `gives` that this very architecture supports. It loads no weights."""
+        return spec.gives()
+
+    def encode(self, images: Tensor) -> Tensor:
         """Normalised images [B, C, H, W] to features [B, width]."""
+        raise NotImplementedError
+
+    def prompted(
+        self, images: Tensor, prompts: Sequence[Prompting], shared: dict[str, Any]
+    ) -> Tensor:
+        """As `forward`, with prompts or none. What it puts in `shared` comes back with the next
+        pass over the same images."""
+        raise NotImplementedError
+
+    def encode_text(self, texts: Sequence[str], context: Tensor | None = None) -> Tensor:
+        """K texts to [K, width], each after the embeddings `context` [1 or K, L, word_width]."""
+        raise NotImplementedError
+
+    def text_scale(self) -> Tensor:
+        """The factor from the cosine between an image and a text to a logit."""
         raise NotImplementedError
 
     def weights_origin(self) -> str | None:
         """The pretrained weights that it started from, for the manifest."""
         return None
 
-    def forward(self, images: Tensor, prompts: Sequence[Prompting] = ()) -> Tensor:
+    def normalised(self, images: Tensor) -> Tensor:
         """Takes grey or RGB in [0, 1] at any size, so two backbones can share one view."""
         wanted = self.setup.preprocessing
         if images.shape[-2:] != wanted.size:
@@ -54,5 +80,7 @@ class Backbone(Part[S]):
             images = interpolate(images, wanted.size, mode=mode, antialias=True)
         if images.shape[1] > wanted.channels:
             images = as_grey(images)
-        normalised = (images - self.mean).div_(self.std)
-        return self.encode(normalised.contiguous(memory_format=torch.channels_last), prompts)
+        return (images - self.mean).div_(self.std).contiguous(memory_format=torch.channels_last)
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.encode(self.normalised(images))

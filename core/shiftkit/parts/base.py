@@ -1,8 +1,10 @@
 """What every part is."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Hashable, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from pathlib import Path
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -21,6 +23,7 @@ Statistics = Mapping[str, float]
 class Setup:
     """What a part knows of its run when it is built."""
 
+    # Those known so far. When more arrive, the part is built again and its state carries over.
     classes: tuple[str, ...]
     preprocessing: Preprocessing
     # Of the backbone's output for a neck, prompt or router; of the head's input for the rest.
@@ -30,6 +33,19 @@ class Setup:
     restoring: bool
     # Finds a part that the spec `reads`. Call it when needed: a stored part would be saved twice.
     part: Callable[[str], Any]
+    # A context in which a large frozen network runs at the backbone's precision.
+    autocast: Callable[[], AbstractContextManager[Any]]
+    # `once(key, parts, compute)` remembers a tensor until one of the named parts changes.
+    once: Callable[[Hashable, Collection[str], Callable[[], Tensor]], Tensor]
+
+
+class Pretrained(NamedTuple):
+    """The file that all of a part's state was read from."""
+
+    name: str
+    file: Path
+    # Whether it can be fetched again by name, so that a run need not store it while it is frozen.
+    on_hub: bool
 
 
 class Resizable(nn.Module):
@@ -42,6 +58,8 @@ class Resizable(nn.Module):
 
 class Part(Resizable, Generic[S]):
     """Lives for the whole run, and keeps all of its state in its `state_dict`."""
+
+    pretrained: Pretrained | None = None
 
     def __init__(self, spec: S, setup: Setup) -> None:
         super().__init__()

@@ -1,4 +1,4 @@
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from torch import Tensor
@@ -11,10 +11,12 @@ from shiftkit.parts.base import Part, S
 class Prompting:
     """Extra input to a backbone, for each image. A backbone's spec `gives` what it takes."""
 
-    # "tokens": rows [B, L, D] that join the sequence at a block.
+    # "tokens": rows [B, L, D] that join the sequence at a block, and stay in it.
     tokens: Mapping[int, Tensor] = field(default_factory=dict)
     # "prefixes": keys and values, each [B, L, D], for the attention of a block.
     prefixes: Mapping[int, tuple[Tensor, Tensor]] = field(default_factory=dict)
+    # Whether the backbone's output is the mean of what these tokens become.
+    read_out: bool = False
 
 
 class Prompt(Part[S]):
@@ -22,4 +24,20 @@ class Prompt(Part[S]):
 
     def forward(self, view: View) -> Prompting:
         """Chooses by `view.route` or `view.query`; the view's features do not exist yet."""
+        raise NotImplementedError
+
+
+class TextPrompt(Part[S]):
+    """Trainable input to a backbone's text tower. A head reads it."""
+
+    def domains(self) -> int:
+        """How many domains have a text of their own; 1 if they all share one."""
+        return 1
+
+    def is_final(self, domain: int) -> bool:
+        """Whether that domain's text can no longer change."""
+        return False
+
+    def forward(self, domain: int) -> tuple[Sequence[str], Tensor]:
+        """The words for each class, and the embeddings [1 or K, L, D] that go before them."""
         raise NotImplementedError

@@ -3,17 +3,20 @@
 from shiftkit.errors import did_you_mean, refuse
 from shiftkit.recipe import wiring
 from shiftkit.recipe.flow import Flow
-from shiftkit.recipe.scenario import SET_IS_LABELLED, Episode
+from shiftkit.recipe.scenario import SCENARIOS, SET_IS_LABELLED, Episode
 from shiftkit.recipe.schema import ModelParts, Recipe
 from shiftkit.recipe.spec import AlignmentSpec
 from shiftkit.recipe.usage import Usage, place_of
 
 
 def check_wiring(recipe: Recipe, episodes: list[Episode]) -> None:
-    if not (recipe.stages and (recipe.model.specs() or recipe.parts)):
-        missing = "model" if recipe.stages else "stages"
+    if recipe.stages and not episodes:
+        refuse("stages", f"scenario '{recipe.scenario}' trains nothing. Choose another scenario.")
+    if (episodes and not recipe.stages) or not (recipe.model.specs() or recipe.parts):
+        missing = "stages" if episodes and not recipe.stages else "model"
         refuse(missing, 'it is missing. Write it, or build on a recipe with `extends = "NAME"`.')
     _check_model(recipe)
+    _check_routes(recipe, episodes)
     usage = Usage(recipe)
     for name, stage in recipe.stages.items():
         if stage.episodes == "target" and not any(map(stage.runs_in, episodes)):
@@ -68,6 +71,21 @@ def _check_model(recipe: Recipe) -> None:
                 f"'{spec.use}' needs a backbone that takes {need}, and '{model.backbone.use}' "
                 "does not. Choose another backbone.",
             )
+
+
+def _check_routes(recipe: Recipe, episodes: list[Episode]) -> None:
+    model = recipe.model
+    routed = [name for name, spec in model.specs().items() if spec.per_domain()]
+    if model.router and not routed:
+        refuse("model.router", "no prompt or head differs by domain. Set it to false.")
+    # Without a router, an image gets the prompt and head of the last domain.
+    last = episodes[-1].sets[episodes[-1].kind] if episodes else ()
+    if routed and not model.router and (len(last) != 1 or SCENARIOS[recipe.scenario].is_continual):
+        refuse(
+            place_of(recipe, routed[0]),
+            "it differs by domain, and nothing says which one an image is from. Add a "
+            "model.router, or adapt to one target.",
+        )
 
 
 class StageCheck:

@@ -94,8 +94,10 @@ def without_built_in_targets(tables: Tables) -> Tables:
     data = tables.get("data")
     if not isinstance(data, dict) or not any(map(_is_table, as_list(data.get("source")))):
         return tables
-    targets = [each for each in as_list(data.get("target", [])) if not _is_table(each)]
-    return assign(tables, "data.target", targets)
+    for key in ("target", "test"):
+        paths = [each for each in as_list(data.get(key, [])) if not _is_table(each)]
+        tables = assign(tables, f"data.{key}", paths)
+    return tables
 
 
 def _is_table(value: object) -> bool:
@@ -117,12 +119,18 @@ def parse_assignment(text: str) -> tuple[str, object]:
         return key, value
 
 
-def backbone_table(name: str, catalog: Catalog) -> Tables:
-    """What `--backbone NAME` means: a backbone part, PART:MODEL, or a model of the usual part."""
+def backbone_table(name: str, tables: Tables, catalog: Catalog) -> Tables:
+    """What `--backbone NAME` means: a backbone part, PART:MODEL, or a model of the recipe's part.
+
+    If that part has no models to choose from, it is one of the usual part.
+    """
     backbones = catalog.parts(BackboneSpec)
     part, _, model = name.partition(":")
     if part in backbones:
         return {"use": part, "name": model} if model else {"use": part}
+    own = tables["model"].get("backbone") if _is_table(tables.get("model")) else None
+    if isinstance(own, dict) and "name" in own:
+        return {"name": name}
     usual = [
         use
         for use, spec in backbones.items()

@@ -11,8 +11,10 @@ from shiftkit.discovery.catalog import Catalog
 from shiftkit.errors import ShiftkitError, refuse
 from shiftkit.recipe import files
 from shiftkit.recipe.checks import check_wiring
+from shiftkit.recipe.earlier import Earlier
 from shiftkit.recipe.scenario import SCENARIOS, Episode
 from shiftkit.recipe.schema import Recipe
+from shiftkit.recipe.table import absolute_path, as_list
 
 Assignments = Mapping[str, Any] | Iterable[str]
 
@@ -24,6 +26,7 @@ SHORTHANDS = {
     "image_size": "data.image_size",
     "device": "device",
     "seed": "seed",
+    "from_run": "from",
 }
 
 
@@ -31,6 +34,7 @@ SHORTHANDS = {
 class Plan:
     name: str
     recipe: Recipe
+    earlier: Earlier | None = None
 
     def members(self) -> list[tuple[int, ...]]:
         """The source domains of each model that the run trains."""
@@ -55,15 +59,19 @@ class Plan:
     def _domains(self) -> tuple[tuple[int, ...], tuple[int, ...]]:
         # A recipe can be checked before it has data, as if it had the least that it takes.
         data = self.recipe.data
-        sources = len(data.source) or SCENARIOS[self.recipe.scenario].least_sources
-        targets = len(data.target) or 1
-        return tuple(range(sources)), tuple(range(sources, sources + targets))
+        sources = data.tasks or len(data.source) or SCENARIOS[self.recipe.scenario].least_sources
+        first = len(self.earlier.tasks) if self.earlier else 0
+        numbers = range(first, first + sources + (len(data.target) or 1))
+        return tuple(numbers[:sources]), tuple(numbers[sources:])
 
     def missing_data(self) -> list[str]:
         """The arguments that `run` still needs."""
         data, scenario = self.recipe.data, SCENARIOS[self.recipe.scenario]
         needed = {
-            "--source PATH": not data.source,
+            "--source PATH": scenario.sources != "unseen" and not data.source,
+            "--set data.classes=[cat,dog] (or --source PATH, to take their names from)": (
+                scenario.sources == "unseen" and not (data.source or data.classes)
+            ),
             "--target PATH": scenario.targets != "unseen" and not data.target,
             "--set data.labelled_target=PATH (or --set data.shots=3, to draw them from a "
             "labelled target)": scenario.labelled_target and not data.has_target_labels(),
@@ -80,8 +88,6 @@ def make_plan(
 ) -> Plan:
     path = files.locate(recipe, catalog)
     changes = [(SHORTHANDS[name], value) for name, value in shorthands.items() if value is not None]
-    if backbone is not None:
-        changes.append(("model.backbone", files.backbone_table(backbone, catalog)))
     if isinstance(assignments, Mapping):
         changes += assignments.items()
     elif isinstance(assignments, str):
@@ -89,14 +95,27 @@ def make_plan(
     else:
         changes += map(files.parse_assignment, assignments)
 
+    if any(key.strip() == "extends" for key, _ in changes):
+        raise ShiftkitError("--set cannot change `extends`. Name the other recipe instead.")
+
     tables = files.read_extended(path, catalog)
-    if shorthands.get("source") is not None:
+    run = absolute_path(dict(changes).get("from", tables.get("from")))
+    earlier = Earlier.open(run) if isinstance(run, str) else None
+    if earlier:
+        tables = earlier.adopted_by(tables, path)
+    if (source := shorthands.get("source")) is not None:
         tables = files.without_built_in_targets(tables)
+        if earlier or len(as_list(source)) > 1:  # each is then one task
+            tables = files.assign(tables, "data.tasks", False)
+    if backbone is not None:
+        tables = files.assign(
+            tables, "model.backbone", files.backbone_table(backbone, tables, catalog)
+        )
     for key, value in changes:
-        if key.strip() == "extends":
-            raise ShiftkitError("--set cannot change `extends`. Name the other recipe instead.")
         tables = files.assign(tables, key, value)
-    plan = Plan(path.stem, Recipe.parse(tables, catalog))
+    plan = Plan(path.stem, Recipe.parse(tables, catalog), earlier)
+    if earlier:
+        earlier.require_same_model(plan.recipe)
     _check_domains(plan.recipe)
     check_wiring(plan.recipe, plan.episodes())
     return plan
@@ -115,6 +134,12 @@ def _check_domains(recipe: Recipe) -> None:
     for key in ("labelled_target", "splits.labelled_target", "shots"):
         if attrgetter(key)(data) and not scenario.labelled_target:
             refuse(f"data.{key}", 'only scenario = "semi-supervised" reads it. Remove it.')
+    if data.tasks and not scenario.tasks:
+        refuse("data.tasks", 'only scenario = "class-incremental" has tasks. Remove it.')
+    if data.tasks and len(data.source) > 1:
+        refuse("data.tasks", "it splits one source, and several are a task each. Remove it.")
+    if data.classes and scenario.sources != "unseen":
+        refuse("data.classes", "the source's labels name the classes here. Remove it.")
     if data.chunk_size and scenario.targets != "in-turn":
         refuse("data.chunk_size", 'only scenario = "continual" has chunks. Remove it.')
     for key, each in (("validation", "source"), ("labelled_target", "target")):

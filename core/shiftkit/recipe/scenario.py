@@ -19,15 +19,23 @@ class Episode:
     # Its target is cut at random into `chunks`, and it holds only this one, counting from 1.
     chunk: int = 1
     chunks: int = 1
+    # The classes that its sources have, as places in `setup.classes`. A run fills them in.
+    classes: tuple[int, ...] = ()
+
+    @property
+    def domains(self) -> set[int]:
+        return {domain for domains in self.sets.values() for domain in domains}
 
 
 @dataclass(frozen=True)
 class Scenario:
-    sources: Literal["pooled", "in-turn"] = "pooled"
+    sources: Literal["unseen", "pooled", "in-turn"] = "pooled"
     targets: Literal["unseen", "pooled", "in-turn"] = "unseen"
     source_stays: bool = False
     labelled_target: bool = False
     least_sources: int = 1
+    # Whether each source is a task that brings new classes.
+    tasks: bool = False
 
     @property
     def is_continual(self) -> bool:
@@ -39,7 +47,9 @@ class Scenario:
         """`chunks` says in how many a target arrives, if not whole."""
         episodes: list[Episode] = []
         for group in _over_time(sources, self.sources):
-            episodes.append(Episode(len(episodes), "source", {"source": group}))
+            # Sources in turn may carry on from those of an earlier run.
+            number = group[0] if self.sources == "in-turn" else 0
+            episodes.append(Episode(number, "source", {"source": group}))
         for group in _over_time(targets, self.targets):
             sets = {"source": sources} if self.source_stays else {}
             sets["target"] = group
@@ -65,5 +75,6 @@ SCENARIOS = {
     "source-free": Scenario(targets="pooled"),
     "continual": Scenario(targets="in-turn"),
     "domain-incremental": Scenario(sources="in-turn"),
-    "class-incremental": Scenario(sources="in-turn"),
+    "class-incremental": Scenario(sources="in-turn", tasks=True),
+    "zero-shot": Scenario(sources="unseen"),
 }

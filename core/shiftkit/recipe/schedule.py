@@ -15,6 +15,7 @@ class Clock(NamedTuple):
     step: int
     steps: int
     epoch: int
+    epochs: int = 1
 
     @property
     def progress(self) -> float:
@@ -50,12 +51,20 @@ class Inverse(Schedule):
 
 
 class Cosine(Schedule):
-    """Half a cosine wave, from 1 at the first step toward 0."""
+    """A cosine wave, which falls from 1 to 0 over the stage, or over `length` steps or epochs."""
 
     use: str = "cosine"
+    of: Literal["steps", "epochs"] = "steps"
+    length: int | None = Field(None, ge=1)
+    # The factor for one step or epoch that comes before the wave.
+    warm_up: float | None = Field(None, ge=0)
 
     def factor(self, clock: Clock) -> float:
-        return (1 + math.cos(math.pi * (clock.step - 1) / clock.steps)) / 2
+        now, last = clock[:2] if self.of == "steps" else clock[2:]
+        if self.warm_up is not None and now == 1:
+            return self.warm_up
+        done = now - (1 if self.warm_up is None else 2)
+        return (1 + math.cos(math.pi * done / (self.length or last))) / 2
 
 
 class Delay(Schedule):

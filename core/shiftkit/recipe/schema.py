@@ -10,6 +10,7 @@ from pydantic import (
     BeforeValidator,
     Field,
     PlainValidator,
+    PositiveFloat,
     SerializeAsAny,
     ValidationInfo,
     field_validator,
@@ -92,6 +93,7 @@ class Splits(Table):
     target: str | None = None
     labelled_target: str | None = None
     validation: str | None = None
+    test: str | None = None
 
 
 class Data(Table):
@@ -100,6 +102,8 @@ class Data(Table):
     test: OneOrMore[Domain] = []
     labelled_target: OneOrMore[RecipePath] = []
     validation: OneOrMore[RecipePath] = []
+    classes: OneOrMore[Annotated[str, Field(coerce_numbers_to_str=True, min_length=1)]] = []
+    tasks: Positive | None = None
     holdout: float = Field(0.0, ge=0, lt=1)
     shots: Positive | None = None
     chunk_size: int | None = Field(None, ge=2)
@@ -110,6 +114,8 @@ class Data(Table):
     )
     resize: Literal["crop", "squash"] | None = None
     crop: float | None = Field(None, gt=0, le=1)
+    mean: tuple[float, float, float] | None = None
+    std: tuple[PositiveFloat, PositiveFloat, PositiveFloat] | None = None
     skip_unreadable: bool = False
 
     def has_target_labels(self) -> bool:
@@ -131,6 +137,13 @@ class ModelParts(Table):
     def specs(self) -> dict[str, spec.Spec]:
         """Its parts by name, in the order that an image meets them."""
         return {name: part for name, part in self if isinstance(part, spec.Spec)} | self.prompts
+
+    def image_prompts(self) -> dict[str, spec.PromptSpec]:
+        prompts = self.prompts.items()
+        return {name: each for name, each in prompts if not isinstance(each, spec.TextPromptSpec)}
+
+    def caveats(self) -> list[str]:
+        return [caveat for part in self.specs().values() if (caveat := part.caveat())]
 
     def reject_label(self) -> str | None:
         return self.predictor.reject_label() if self.predictor else None
@@ -212,6 +225,7 @@ class Stage(Table):
 class Recipe(Table):
     description: str = ""
     scenario: str = "supervised"
+    earlier: RecipePath | None = Field(None, alias="from")
     seed: int = 0
     device: str = "auto"
     precision: Literal["auto", "fp32", "bf16"] = "auto"
@@ -249,6 +263,9 @@ class Recipe(Table):
         }
         return self.model.specs() | self.parts | losses
 
-    def to_toml(self) -> str:
+    def to_tables(self) -> dict[str, Any]:
         """The recipe with every default written out, so that later defaults cannot change it."""
-        return tomli_w.dumps(self.model_dump(mode="json", by_alias=True, exclude_none=True))
+        return self.model_dump(mode="json", by_alias=True, exclude_none=True)
+
+    def to_toml(self) -> str:
+        return tomli_w.dumps(self.to_tables())

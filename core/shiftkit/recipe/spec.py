@@ -26,6 +26,8 @@ class Spec(Table):
     fitted: ClassVar[bool] = False
     # Whether it trains by a batch's statistics, which one row does not have.
     normalises_batches: ClassVar[bool] = False
+    # How many classes each source must have for it to learn anything.
+    least_classes: ClassVar[int] = 1
 
     def needs(self) -> set[str]:
         """What it needs of its streams ("images", "labels"), or in `[model]` of the backbone."""
@@ -42,6 +44,14 @@ class Spec(Table):
     def reads(self) -> "Mapping[str, type[Spec]]":
         """The other parts that it calls, by their names in the recipe, and what each must be."""
         return {}
+
+    def per_domain(self) -> bool:
+        """Whether it has weights for each domain, which change only in that domain's episode."""
+        return False
+
+    def caveat(self) -> str | None:
+        """What must be said beside the scores, if its options make them flatter the model."""
+        return None
 
     @classmethod
     def registered_name(cls) -> str:
@@ -75,6 +85,11 @@ class HeadSpec(Spec):
 
 class PromptSpec(Spec):
     kind = "prompt"
+
+
+class TextPromptSpec(PromptSpec):
+    def needs(self) -> set[str]:
+        return {"text"}
 
 
 class RouterSpec(Spec):

@@ -19,14 +19,16 @@ class Usage:
     def __init__(self, recipe: Recipe) -> None:
         self.recipe = recipe
         self.streams: set[str] = set()
-        self.parts = set(recipe.model.specs())
+        # A text prompt counts only if a part reads it.
+        texts = recipe.model.prompts.keys() - recipe.model.image_prompts().keys()
+        self.parts = recipe.model.specs().keys() - texts
         self.fitted: set[str] = set()
 
     def refuse_unused(self) -> None:
         recipe, specs = self.recipe, self.recipe.specs()
         read = wiring.with_parts_read(recipe, self.parts)
-        unread = [name for name in recipe.parts if name not in read]
-        places = [f"parts.{name}" for name in unread]
+        unread = [name for name in (*recipe.model.prompts, *recipe.parts) if name not in read]
+        places = [place_of(recipe, name) for name in unread]
         for name, stream in recipe.streams.items():
             if name not in self.streams:
                 places.append(f"streams.{name}")

@@ -64,6 +64,14 @@ def stage_parts(recipe: Recipe, stage_name: str) -> list[str]:
     return with_parts_read(recipe, names)
 
 
+def parts_changed(recipe: Recipe) -> set[str]:
+    """The parts whose state some stage sets out to change."""
+    names = {name for stage in recipe.stages for name in learning_rates(recipe, stage)}
+    for stage in recipe.stages.values():
+        names |= {*stage.fit, *(recipe.model.specs() if stage.renormalise else ())}
+    return names
+
+
 def memories_called(recipe: Recipe, parts: Iterable[str]) -> list[str]:
     """The memories that the parts call, and so may add to."""
     specs = recipe.specs()

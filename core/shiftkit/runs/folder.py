@@ -127,6 +127,9 @@ class RunFolder:
             )
         if "sha256" not in manifest:
             raise ShiftkitError(f"the run in {self.path} has not finished. Wait, or run it again.")
+        for path in (self.weights, self.recipe, self.metrics):
+            if not path.is_file():
+                raise ShiftkitError(f"{path} is missing. Copy the whole run folder.")
         return manifest
 
     def _find_manifest(self) -> dict[str, Any] | None:

@@ -2,24 +2,23 @@
 
 from __future__ import annotations
 
-import hashlib
 import json
 import platform
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pydantic import TypeAdapter
-from safetensors.torch import load_file, save_file
 
 from shiftkit.data.domains import describe_unreadable
 from shiftkit.data.listing import Listing, list_images
 from shiftkit.data.preprocessing import Preprocessing
 from shiftkit.discovery.catalog import Catalog
 from shiftkit.engine.device import choose_device, tuned_and_repeatable
-from shiftkit.engine.model import Model, under
+from shiftkit.engine.model import Model
 from shiftkit.errors import ShiftkitError
 from shiftkit.evaluation.classifier import Classifier
 from shiftkit.evaluation.predictions import Predictions, check_replaceable, classify
@@ -28,7 +27,8 @@ from shiftkit.progress import Progress
 from shiftkit.recipe.files import read_toml
 from shiftkit.recipe.plan import Plan
 from shiftkit.recipe.schema import Recipe
-from shiftkit.runs.folder import FORMAT, RunFolder, replacing, write_json
+from shiftkit.runs.folder import FORMAT, RunFolder, write_json
+from shiftkit.runs.weights import file_hash, frozen_hub_weights, read_models, write_weights
 
 if TYPE_CHECKING:
     from shiftkit.api import PathLike
@@ -81,6 +81,8 @@ class Run:
     def _list(self, images: Images) -> Listing:
         if not self.classes:
             raise ShiftkitError(f"the run in {self.folder} trained no classifier.")
+        for caveat in self.metrics.get("caveats", ()):
+            Progress().say(caveat)
         return list_images(images, self.classes)
 
 
@@ -100,8 +102,8 @@ def describe_run(plan: Plan, classifier: Classifier, catalog: Catalog) -> dict[s
         | {name: version(name) for name in LIBRARIES}
         | {plugin.distribution: plugin.version for plugin in plugins if plugin.distribution},
         "pretrained": backbone.weights_origin() if backbone else None,
+        "frozen": frozen_hub_weights(first),
         "classes": classifier.classes,
-        "members": [{"classes": model.classes} for model in classifier.models],
         "preprocessing": asdict(classifier.preprocessing),
     }
 
@@ -109,46 +111,20 @@ def describe_run(plan: Plan, classifier: Classifier, catalog: Catalog) -> dict[s
 def save(
     folder: RunFolder, manifest: dict[str, Any], models: Sequence[Model], metrics: Mapping[str, Any]
 ) -> None:
-    state = {
-        f"{member}.{key}": tensor
-        for member, model in enumerate(models)
-        for key, tensor in model.state().items()
-    }
-    with replacing(folder.weights) as draft:
-        save_file(state, draft)
-        draft.chmod(folder.log.stat().st_mode)  # safetensors makes it private to its owner
+    write_weights(folder, models, manifest["frozen"])
     write_json(folder.metrics, metrics)
-    write_json(folder.manifest, manifest | {"sha256": {folder.weights.name: _hash(folder.weights)}})
+    members = [{"classes": model.classes} for model in models]
+    hashes = {folder.weights.name: file_hash(folder.weights)}
+    write_json(folder.manifest, manifest | {"members": members, "sha256": hashes})
 
 
 def restore(folder: RunFolder, manifest: Mapping[str, Any], catalog: Catalog, device: str) -> Run:
-    for path in (folder.weights, folder.recipe, folder.metrics):
-        if not path.is_file():
-            raise ShiftkitError(f"{path} is missing. Copy the whole run folder.")
-    if _hash(folder.weights) != manifest["sha256"][folder.weights.name]:
-        raise ShiftkitError(f"{folder.weights} is not the file that the run wrote. Copy it again.")
-
     # Prediction must not depend on the plugins that only the data and the losses came from.
     tables = read_toml(folder.recipe)
     recipe = Recipe.parse({key: tables.get(key, {}) for key in ("model", "parts")}, catalog)
     preprocessing = TypeAdapter(Preprocessing).validate_python(manifest["preprocessing"])
     chosen = choose_device(device)
-    state, models = load_file(folder.weights), []
+    build = partial(Model, recipe, preprocessing=preprocessing, device=chosen, classifier_only=True)
     with tuned_and_repeatable(chosen):
-        for number, member in enumerate(manifest["members"]):
-            models.append(
-                Model(recipe, tuple(member["classes"]), preprocessing, chosen, restoring=True)
-            )
-            try:
-                models[-1].load(under(f"{number}.", state))
-            except RuntimeError as error:
-                raise ShiftkitError(
-                    f"{folder.recipe} does not describe the saved weights. Undo any edit to it, or "
-                    f"install the versions in {folder.manifest.name}."
-                ) from error
+        models = read_models(folder, manifest, recipe, build)
     return Run(folder, Classifier(models, tuple(manifest["classes"]), recipe.model.reject_label()))
-
-
-def _hash(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
