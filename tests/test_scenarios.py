@@ -17,12 +17,12 @@ from shiftkit.data.listing import list_images
 from shiftkit.engine.loop import StageRun
 from shiftkit.evaluation.continual import summarise
 from shiftkit_basics import RotatedDigitsSpec
-from support import CLASSES, PAPERS, spy, target_scores, weights, write_domain
+from support import CLASSES, PAPERS, PROMPTED, spy, target_scores, weights, write_domain
 
 
 def test_saved_runs_predict_the_same_in_a_new_process(train, target):
     baselines = ("dann", "coral", "mcc", "mme", "aad", "tent", "adabn")
-    runs = [train(recipe) for recipe in (*PAPERS, *baselines)]
+    runs = [train(recipe) for recipe in (*PAPERS, *PROMPTED, *baselines)]
     program = (
         "import json, sys, shiftkit\n"
         "for folder in sys.argv[2:]:\n"
