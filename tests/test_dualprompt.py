@@ -8,9 +8,10 @@ from timm.layers import PatchEmbed
 
 import shiftkit
 from shiftkit import ShiftkitError
+from shiftkit.engine import rows
 from shiftkit.engine.model import Model
 from shiftkit.parts import Batch, Episode, Labels, View
-from shiftkit_dualprompt.keys import voted
+from shiftkit_dualprompt.keys import Keys, voted
 from support import built, events, gradients_by_loss, images_of, spy, weights
 
 UNAUGMENTED = {"parts.crop": False, "parts.flip": False, "streams.source": False}
@@ -103,6 +104,14 @@ def test_voting_is_off_unless_asked_for_and_then_labelled(train, tasks, capsys):
     assert "leak" in (run.folder / "report.html").read_text().partition("<h2>")[0]
     shiftkit.evaluate(run.folder, tasks[0], progress=False)
     assert "leak" in capsys.readouterr().err
+
+
+def test_a_vote_is_not_cut_by_the_size_of_a_chunk(train, source, monkeypatch):
+    run = train("dualprompt", set={"model.router.batch_vote": 24})
+    monkeypatch.setitem(rows.MOST_CHUNK_ROWS, "cpu", 16)
+    sizes = spy(monkeypatch, Keys, "forward", lambda _, query: len(query))
+    run.predict(source)
+    assert sizes == [24, 18]
 
 
 def test_both_passes_share_one_patch_embedding(train, monkeypatch):

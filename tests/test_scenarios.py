@@ -109,13 +109,17 @@ def test_final_mean_and_forgetting_of_a_known_matrix():
             "chunk": 1,
             "chunks": 1,
             "sets": {
-                name: {"accuracy": x, "scored": 7 if name == "d" else 1}
+                name: {
+                    "accuracy": x,
+                    "domain": "abcd".index(name),
+                    "scored": 7 if name == "d" else 1,
+                }
                 for name, x in zip("abcd", row, strict=True)
             },
         }
         for n, row in enumerate(matrix)
     ]
-    summary = summarise(records, dict(enumerate("abcd")), [], "accuracy")
+    summary = summarise(records, "accuracy")
     assert summary["matrix"] == matrix
     assert summary["final_mean"] == pytest.approx(0.65)
     assert summary["final_pooled"] == pytest.approx(0.8)

@@ -12,7 +12,8 @@ from safetensors.torch import save_file
 import shiftkit
 import shiftkit_timm.backbone
 from shiftkit import ShiftkitError
-from support import identical, weights, write_domain
+from shiftkit.engine.model import under
+from support import built, events, identical, weights, write_domain
 
 BY_TASK = ["dualprompt", "dualprompt-k-means", "l2p", "sequential", "replay", "slca", "ranpac"]
 OTHER_PARTS = {
@@ -62,6 +63,63 @@ def test_a_continued_run_carries_its_matrix_on(train, tasks, whole):
     assert "Routing accuracy after" in (run.folder / "report.html").read_text()
 
 
+def test_tasks_that_were_not_scored_again_leave_no_final_mean(train, tasks):
+    first = train("dualprompt", source=tasks[0], target=[])
+    run = train("dualprompt", source=tasks[1], target=[], from_run=first.folder)
+    summary = run.metrics["continual"]
+    assert summary["matrix"][0] == [first.metrics["continual"]["final_mean"], None]
+    assert summary["matrix"][1][0] is summary["final_mean"] is summary["forgetting"] is None
+
+
+def test_a_set_is_known_by_its_pixels_and_not_by_its_folder(train, source, target, third, tmp_path):
+    def at(month, images):
+        return shutil.copytree(images, tmp_path / month / "photos" / "new")
+
+    common = {"recipe": "s-iprompts", "target": []}
+    first = train(**common, source=at("jan", source), test=at("jan-test", third))
+    later = common | {"source": at("feb", target), "from_run": first.folder}
+    summary = train(**later, test=[at("feb-test", target), third]).metrics["continual"]
+    assert summary["sets"] == summary["averaged"] == ["test photos/new", "test photos/new #2"]
+    unbroken = train(**common, source=[source, target], test=[third, target]).metrics["continual"]
+    assert (summary["matrix"], summary["routing"]) == (unbroken["matrix"], unbroken["routing"])
+
+    only_the_old = train(**later, test=third).metrics["continual"]
+    assert only_the_old["averaged"] == ["test photos/new", "validation photos/new #2"]
+
+
+@pytest.mark.parametrize(
+    ("recipe", "change", "error"),
+    [
+        ("ranpac", {"stages.task.episodes": "later"}, "none learns source 0"),
+        ("dualprompt", {"stages.task.losses.match": False}, "train.router: no loss reads it"),
+        ("zero-shot", {"model.head.use": "linear"}, "'linear' has weights that would stay random"),
+        ("shot-digits", {"model.head.use": "domain-linear"}, "episode 1 would stay random"),
+    ],
+)
+def test_what_would_learn_nothing_is_refused(recipe, change, error, train):
+    with pytest.raises(ShiftkitError, match=error):
+        train(recipe, set=change)
+
+
+def test_the_best_weights_of_a_later_domain_are_judged_by_its_own_prompt(train, source, target):
+    changes = {
+        "data.holdout": 0.4,
+        "stages.domain": {"keep_best": 6, "epochs": 6, "train": {"head": 0.1}},
+    }
+    run = train("s-iprompts", source=[source, target], target=[], set=changes)
+    assert len({each["accuracy"] for each in events(run, "validate") if each["episode"]}) > 1
+
+
+def test_a_clip_read_from_a_file_needs_it_no_more(train, tasks, tmp_path):
+    file = tmp_path / "clip.safetensors"
+    save_file(under("backbone.network.", built("s-liprompts").state()), file)
+    changes = {"model.backbone.pretrained": True, "model.backbone.weights": file}
+    run = train("s-liprompts", source=tasks[0], set=changes)
+    file.unlink()
+    assert shiftkit.load(run.folder).classes == run.classes
+    assert len(train("s-liprompts", source=tasks[1], from_run=run.folder, set=changes).classes) == 4
+
+
 def test_the_command_line_takes_the_backbone_and_size_from_the_run(train, tasks, cli):
     first = train("dualprompt", source=tasks[0], target=[], out="first")
     code, out, _ = cli(
@@ -90,6 +148,7 @@ def test_what_cannot_be_continued_is_refused(train, tasks, finished):
         ("dualprompt", {"source": tasks[0]}, "brings no new class"),
         ("dualprompt", {"set": {"data.image_size": 48}}, r"data.image_size: it is \[48, 48\] here"),
         ("dualprompt-imagenet-r", {}, "model.prompts.expert.length: it is 20 here, and 5 in"),
+        ("joint", {}, "does not learn sources in turn"),
         ("l2p", {}, "model.prompts.pool: it is 'prompt-pool' here, and absent in"),
     ]:
         with pytest.raises(ShiftkitError, match=error):

@@ -18,7 +18,7 @@ class LearnedPrompt(Prompt[LearnedPromptSpec]):
                 f"Choose `blocks` from 0 to {backbone.depth - 1}."
             )
         width = backbone.token_width
-        low, high = spec.initial_range or (-(width**-0.5), width**-0.5)
+        low, high = sorted(spec.initial_range or (-(width**-0.5), width**-0.5))
         self.initialise = partial(nn.init.uniform_, a=low, b=high)
         shape = (len(spec.blocks), 2 if spec.form == "prefixes" else 1, spec.length, width)
         if spec.shared:

@@ -39,22 +39,16 @@ class Clip(Backbone[ClipSpec]):
     @classmethod
     def preprocessing(cls, spec: ClipSpec, size: tuple[int, int] | None) -> Preprocessing:
         found = models.find(spec)
-        own = found.config["vision_cfg"]["image_size"]
+        models.require_weights(spec, found)
         if size:
             try:
                 models.outline(found, size).visual.eval()(torch.empty(1, 3, *size, device="meta"))
             except (AssertionError, RuntimeError, TypeError, ValueError) as error:
                 raise ShiftkitError(
                     f"data.image_size: '{spec.name}' cannot take {size[0]}x{size[1]} images. "
-                    f"Its own size is {own}."
+                    f"Its own size is {models.preprocessing(found).size[0]}."
                 ) from error
-        return Preprocessing(
-            size=size or (own, own),
-            mean=tuple(found.weights.get("mean", open_clip.OPENAI_DATASET_MEAN)),
-            std=tuple(found.weights.get("std", open_clip.OPENAI_DATASET_STD)),
-            resize="squash" if found.weights.get("resize_mode") == "squash" else "crop",
-            interpolation=found.weights.get("interpolation", "bicubic"),
-        )
+        return models.preprocessing(found, size)
 
     @classmethod
     def takes(cls, spec: ClipSpec) -> set[str]:

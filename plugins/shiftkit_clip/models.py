@@ -8,7 +8,7 @@ import open_clip
 import torch
 
 from shiftkit import ShiftkitError, did_you_mean
-from shiftkit.parts import Pretrained
+from shiftkit.parts import Preprocessing, Pretrained
 from shiftkit_clip import ClipSpec
 
 # Any other entry of a config may change the tokenizer, the pooling or the causal mask.
@@ -33,14 +33,28 @@ def find(spec: ClipSpec) -> Found:
             f"'{spec.name}' does not have CLIP's own text tower. Choose a model that has, such as "
             "ViT-B-16.openai, or take its image tower from timm."
         )
-    if spec.weights and not (spec.pretrained and os.path.isfile(spec.weights)):
-        problem = f"there is no file {spec.weights}" if spec.pretrained else "`pretrained` is off"
-        raise ShiftkitError(f"the weights of '{spec.name}': {problem}. Mend or remove the key.")
-    if spec.pretrained and not (weights or spec.weights):
-        raise ShiftkitError(f"open_clip has no weights for '{spec.name}'. Choose another model.")
     # Weights that were trained with QuickGELU load without it too, and are then a little wrong.
     config["quick_gelu"] = weights.get("quick_gelu", config.get("quick_gelu", False))
     return Found(f"{architecture}.{tag}", config, weights)
+
+
+def require_weights(spec: ClipSpec, found: Found) -> None:
+    if spec.weights and not (spec.pretrained and os.path.isfile(spec.weights)):
+        problem = f"there is no file {spec.weights}" if spec.pretrained else "`pretrained` is off"
+        raise ShiftkitError(f"the weights of '{spec.name}': {problem}. Mend or remove the key.")
+    if spec.pretrained and not (found.weights or spec.weights):
+        raise ShiftkitError(f"open_clip has no weights for '{spec.name}'. Choose another model.")
+
+
+def preprocessing(found: Found, size: tuple[int, int] | None = None) -> Preprocessing:
+    own, weights = found.config["vision_cfg"]["image_size"], found.weights
+    return Preprocessing(
+        size=size or (own, own),
+        mean=tuple(weights.get("mean", open_clip.OPENAI_DATASET_MEAN)),
+        std=tuple(weights.get("std", open_clip.OPENAI_DATASET_STD)),
+        resize="squash" if weights.get("resize_mode") == "squash" else "crop",
+        interpolation=weights.get("interpolation", "bicubic"),
+    )
 
 
 def _architecture_and_tag(name: str) -> tuple[str, str]:
@@ -73,6 +87,7 @@ def outline(found: Found, size: tuple[int, int] | None = None) -> Any:
 
 
 def load_weights(network: Any, spec: ClipSpec, found: Found) -> Pretrained:
+    require_weights(spec, found)
     try:
         file = spec.weights or open_clip.download_pretrained(found.weights)
         open_clip.load_checkpoint(network, file)

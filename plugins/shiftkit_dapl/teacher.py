@@ -4,6 +4,7 @@ from typing import Any
 from torch import Tensor
 
 from shiftkit.parts import Labels, PseudoLabeler, Setup, View
+from shiftkit_clip import models
 from shiftkit_clip.backbone import Clip
 from shiftkit_clip.context import class_texts
 from shiftkit_clip.head import cosine_logits
@@ -21,7 +22,7 @@ class ZeroShot(PseudoLabeler[ZeroShotSpec]):
         super().__init__(spec, setup)
         self.own = None
         if spec.clip != "backbone":
-            preprocessing = Clip.preprocessing(spec.clip, None)
+            preprocessing = models.preprocessing(models.find(spec.clip))
             self.own = Clip(spec.clip, replace(setup, preprocessing=preprocessing))
             self.pretrained = self.own.pretrained
 

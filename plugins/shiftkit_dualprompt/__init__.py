@@ -20,6 +20,9 @@ class KeysSpec(RouterSpec):
         None, ge=2, description="LEAKS THE TASK: so many images in a row all take their commonest"
     )
 
+    def routed_together(self) -> int:
+        return self.batch_vote or 1
+
     def caveat(self) -> str | None:
         if not self.batch_vote:
             return None

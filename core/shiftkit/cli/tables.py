@@ -83,9 +83,11 @@ def _show_continual(summary: Mapping[str, Any], measure: str) -> None:
             show_table((f"{title} after episode", *headings), cells)
     if summary["final_mean"] is not None:
         mean, pooled = _percent(summary["final_mean"]), _percent(summary["final_pooled"])
-        averaged = headings[: len(summary["averaged"])]
+        averaged = [headings[summary["sets"].index(name)] for name in summary["averaged"]]
         print(f"final mean {mean} over {', '.join(averaged)}")
         print(f"accuracy {pooled} on their images pooled")
+    elif headings:
+        print("No final mean or forgetting: that needs a --test for each task or domain.")
     if summary["forgetting"] is not None:
         print(f"forgetting {100 * summary['forgetting']:.1f} points")
     print(f"kept in memory: {summary['memory_bytes']:,} bytes")

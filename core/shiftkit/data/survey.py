@@ -23,7 +23,7 @@ class Survey:
     classes: tuple[str, ...]
     # By their keys under `[data]`.
     listings: dict[str, list[Listing]]
-    # The domain that each test set stands for, where that is known.
+    # With tasks: the one whose classes each test set has.
     tested: Sequence[int] = ()
     # With sources in turn: how many classes are known after each, an earlier run's included.
     ends: Sequence[int] = ()
@@ -47,18 +47,8 @@ def survey(plan: Plan) -> Survey:
                 elif key != "target":
                     _require_known_labels(listing, classes)
     _check_hidden_labels(recipe, listings, classes)
-    if scenario.tasks and classes:
-        return _in_tasks(plan, Survey(classes, listings, ends=ends))
-    return Survey(classes, listings, _tested(plan, len(listings["test"])), ends)
-
-
-def _tested(plan: Plan, tests: int) -> Sequence[int]:
-    """Test sets stand for domains if there is one for each, or for each new one, in order."""
-    sources = [domain for member in plan.members() for domain in member]
-    targets = range(sources[-1] + 1, sources[-1] + 1 + len(plan.recipe.data.target))
-    in_turn = SCENARIOS[plan.recipe.scenario].sources == "in-turn"
-    choices = (range(targets.start), sources) if in_turn else (targets,)
-    return next((each for each in (range(targets.stop), *choices) if len(each) == tests), ())
+    whole = Survey(classes, listings, ends=ends)
+    return _in_tasks(plan, whole) if scenario.tasks and classes else whole
 
 
 def _in_tasks(plan: Plan, whole: Survey) -> Survey:

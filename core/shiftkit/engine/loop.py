@@ -180,7 +180,7 @@ class StageRun:
     def _validate(self, pool: Pool, clock: Clock) -> float:
         # A head that is fitted at the end must be judged as it would then be.
         self.fits.run("end", clock.epoch, only=["head"])
-        rows = Rows(self.model, pool, routed=True)
+        rows = Rows(self.model, pool)
         scores = score(rows.logits.argmax(1).cpu(), rows.labels.target.tolist(), self.model.classes)
         accuracy = getattr(scores, self.recipe.metric)
         self.model.set_training(self.rates, self.stage.normalisers_only)

@@ -70,5 +70,6 @@ class Memo:
     def _settle(self, known: Known) -> None:
         """A row that went through a final prompt need not pass again while its route stays."""
         route = known["route"]
-        known["settled_route"] = route.masked_fill(route >= self.first_live_domain, NO_ROUTE)
+        final = (route >= 0) & (route < self.first_live_domain)
+        known["settled_route"] = route.where(final, NO_ROUTE)
         known["settled_encoded"] = known["encoded"]

@@ -9,7 +9,7 @@ from shiftkit.recipe.schema import Recipe
 from shiftkit.recipe.usage import place_of
 from shiftkit.recipe.wiring import learning_rates, parts_changed
 
-MUST_LEARN = ("loss", "alignment", "sampler", "prompt", "router")
+MUST_LEARN = ("loss", "alignment", "sampler", "prompt", "router", "neck", "head")
 
 
 def check_implementations(recipe: Recipe) -> None:

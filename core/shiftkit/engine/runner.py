@@ -15,7 +15,7 @@ from shiftkit.progress import Progress
 from shiftkit.recipe.plan import Plan
 from shiftkit.runs.folder import RunFolder
 from shiftkit.runs.journal import Journal
-from shiftkit.runs.stored import Run, describe_run, save
+from shiftkit.runs.stored import Run, describe_run, preprocessing_of, save
 from shiftkit.runs.weights import read_models
 
 
@@ -33,7 +33,10 @@ def execute(
     preflight.check_implementations(recipe)
     with tuned_and_repeatable(device):
         # Images come before weights, so that a fault in them costs no download.
-        preprocessing = settle_preprocessing(recipe)
+        earlier = plan.earlier
+        preprocessing = (
+            preprocessing_of(earlier.manifest) if earlier else settle_preprocessing(recipe)
+        )
         data = load_data(plan, survey, preprocessing, device, progress)
         preflight.check_set_sizes(plan, data)
         progress.say(f"{plan.name}, on {device} in {precision}")
@@ -42,7 +45,7 @@ def execute(
         build = partial(
             Model, recipe, preprocessing=preprocessing, device=device, precision=precision
         )
-        if earlier := plan.earlier:
+        if earlier:
             models = read_models(earlier.folder, earlier.manifest, recipe, build)
         else:
             models = [build(data.known_by(each), member=n) for n, each in enumerate(plan.members())]

@@ -11,7 +11,7 @@ from shiftkit.data.domains import RunData
 from shiftkit.data.sampling import cut_into_chunks
 from shiftkit.engine.loop import StageRun
 from shiftkit.evaluation.classifier import Classifier
-from shiftkit.evaluation.continual import bytes_kept
+from shiftkit.evaluation.continual import bytes_kept, summarise
 from shiftkit.evaluation.scoreboard import Scoreboard
 from shiftkit.progress import Progress
 from shiftkit.recipe.plan import Plan
@@ -61,7 +61,7 @@ class Training:
         if caveats := self.recipe.model.caveats():
             metrics["caveats"] = caveats
         if self.scenario.is_continual:
-            summary = self.scoreboard.summary(self.recipe.metric)
+            summary = summarise(self.scoreboard.stages, self.recipe.metric)
             metrics["continual"] = summary | {"memory_bytes": bytes_kept(self.models)}
         return metrics
 

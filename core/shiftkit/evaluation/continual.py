@@ -25,21 +25,20 @@ def forgetting(history: Sequence[float]) -> float:
     return max(history[:-1]) - history[-1]
 
 
-def summarise(
-    records: Sequence[Record], stands_for: Mapping[int, str], others: Sequence[str], metric: str
-) -> dict[str, Any]:
-    """The matrix of episode by set, from the last record of each episode, and its summary.
-
-    Its columns are the sets that `stands_for` each domain, and then the `others`.
-    """
+def summarise(records: Sequence[Record], metric: str) -> dict[str, Any]:
+    """The matrix of episode by set, from the last record of each episode, and its summary."""
     rows = list({record["episode"]: record for record in records}.values())
-    final = rows[-1]["sets"]
-    averaged = {n: name for n, name in sorted(stands_for.items()) if metric in final[name]}
-    columns = [*averaged.values(), *(name for name in others if metric in final[name])]
+    final, standing = rows[-1]["sets"], [_stand_ins(row, metric) for row in rows]
+    domains = {name: domain for each in standing for domain, name in each.items()}
+    others = (name for row in rows for name, each in row["sets"].items() if metric in each)
+    others = (name for name in others if not name.startswith("validation"))
+    columns = list(dict.fromkeys([*sorted(domains, key=domains.__getitem__), *others]))
 
     def matrix(key: str) -> list[list[float | None]]:
         return [[row["sets"].get(name, {}).get(key) for name in columns] for row in rows]
 
+    # A mean over only the domains that a continued run could score would hide its forgetting.
+    averaged = standing[-1] if standing[-1].keys() == set(domains.values()) else {}
     ends = [row for row in rows if row["chunk"] == row["chunks"]]
     histories = [
         [later["sets"][name][metric] for later in ends[place:] if name in later["sets"]]
@@ -58,12 +57,19 @@ def summarise(
         "final_pooled": _pooled(last, "accuracy", "scored") if last else None,
         "forgetting": fmean(losses) if losses else None,
     }
-    if last and all("routing" in each for each in last):
-        summary |= {
-            "routing": matrix("routing"),
-            "final_routing": _pooled(last, "routing", "images"),
-        }
+    if any("routing" in each for each in final.values()):
+        routing = _pooled(last, "routing", "images") if last else None
+        summary |= {"routing": matrix("routing"), "final_routing": routing}
     return summary
+
+
+def _stand_ins(record: Record, metric: str) -> dict[int, str]:
+    """The set that stands for each domain: its first test set, or else its own images."""
+    stand_ins: dict[int, str] = {}
+    for name in sorted(record["sets"], key=lambda name: not name.startswith("test")):
+        if (scores := record["sets"][name]).keys() >= {"domain", metric}:
+            stand_ins.setdefault(scores["domain"], name)
+    return dict(sorted(stand_ins.items()))
 
 
 def _pooled(sets: Sequence[Record], key: str, size: str) -> float:

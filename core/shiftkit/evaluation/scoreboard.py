@@ -7,9 +7,9 @@ from typing import Any
 
 from torch import Tensor
 
-from shiftkit.data.domains import Domain, RunData
+from shiftkit.data.domains import RunData
 from shiftkit.evaluation.classifier import Classifier
-from shiftkit.evaluation.continual import summarise
+from shiftkit.evaluation.scored_sets import scored_sets
 from shiftkit.evaluation.scores import score
 from shiftkit.progress import Advance, Progress
 from shiftkit.recipe.scenario import Episode
@@ -21,19 +21,7 @@ class Scoreboard:
     ) -> None:
         """`earlier` are the records of a run that this one continues."""
         self.classifier = classifier
-        self.domains: dict[str, Domain] = {}
-        # The domain that each set's images are from, where that is known.
-        self.origins: dict[str, int] = {}
-        self.keys: dict[str, str] = {}
-        for key in ("validation", "target", "test") if data.classes else ():
-            group = {n: domain for n, domain in data.domains[key].items() if len(domain.pool)}
-            titles = [domain.name for domain in group.values()]
-            for place, (number, domain) in enumerate(group.items(), start=1):
-                suffix = f" #{place}" if titles.count(domain.name) > 1 else ""
-                name = f"{key} {domain.name}{suffix}"
-                self.domains[name], self.keys[name] = domain, key
-                if key != "test" or data.survey.tested:
-                    self.origins[name] = data.survey.tested[number] if key == "test" else number
+        self.sets = scored_sets(data, earlier)
         self.tasks = len(data.tasks)
         self.stages = list(earlier)
         self.first_predictions: dict[str, Tensor] = {}
@@ -42,8 +30,8 @@ class Scoreboard:
         self, about: Mapping[str, object], episode: Episode, progress: Progress
     ) -> dict[str, Any]:
         to_come = range(episode.number + 1, self.tasks)
-        due = [name for name in self.domains if self.origins.get(name, -1) not in to_come]
-        images = sum(len(self.domains[name].pool) for name in due)
+        due = [name for name in self.sets if self.sets[name].origin not in to_come]
+        images = sum(len(self.sets[name].images.pool) for name in due)
         with progress.task("scoring", images * len(self.classifier.models)) as advance:
             sets = {name: self._describe(name, advance) for name in due}
         place = {"kind": episode.kind, "chunk": episode.chunk, "chunks": episode.chunks}
@@ -51,7 +39,7 @@ class Scoreboard:
         return self.stages[-1]
 
     def _describe(self, name: str, advance: Advance) -> dict[str, Any]:
-        classifier, domain = self.classifier, self.domains[name]
+        classifier, domain = self.classifier, self.sets[name].images
         notes: defaultdict[str, float] = defaultdict(float)
         confidence, predicted = classifier.probabilities(domain.pool, advance, notes=notes).max(1)
         first = self.first_predictions.setdefault(name, predicted)
@@ -60,16 +48,15 @@ class Scoreboard:
         counts = predicted.bincount(minlength=len(classifier.answers)).tolist()
         described = {
             "images": len(predicted),
+            "digest": self.sets[name].digest,
             **(asdict(scores) if scores else {}),
             "confidence": confidence.mean().item(),
             "changed": (predicted != first).double().mean().item(),
             "predicted": dict(zip(classifier.answers, counts, strict=True)),
         }
-        if name in self.origins:
-            described["domain"] = domain_number = self.origins[name]
-            if domain_number < self.tasks or not self.tasks:
-                routing = classifier.routing_accuracy(domain.pool, domain_number)
-                described |= {} if routing is None else {"routing": routing}
+        if (origin := self.sets[name].origin) is not None:
+            routing = classifier.routing_accuracy(domain.pool, origin)
+            described |= {"domain": origin} | ({} if routing is None else {"routing": routing})
         if classifier.refines and scores:
             plain = classifier.probabilities(domain.pool, plain=True).argmax(1)
             if unrefined := score(plain, labels, classifier.answers):
@@ -81,13 +68,3 @@ class Scoreboard:
         first, last = self.stages[0], self.stages[-1]
         before = {"before": first["sets"]} if first is not last and not self.tasks else {}
         return before | {"after": last["sets"], "stages": self.stages}
-
-    def summary(self, metric: str) -> dict[str, Any]:
-        """A domain's first test set stands for it, or else its own images."""
-        stands_for: dict[int, str] = {}
-        for name in sorted(self.origins, key=lambda name: self.keys[name] != "test"):
-            if self.origins[name] < self.tasks or not self.tasks:
-                stands_for.setdefault(self.origins[name], name)
-        others = [name for name, key in self.keys.items() if key != "validation"]
-        others = [name for name in others if name not in stands_for.values()]
-        return summarise(self.stages, stands_for, others, metric)

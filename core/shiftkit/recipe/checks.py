@@ -26,6 +26,9 @@ def check_wiring(recipe: Recipe, episodes: list[Episode]) -> None:
                 f"Choose another scenario, or set stages.{name}=false.",
             )
     for episode in episodes:
+        idle = not any(stage.runs_in(episode) for stage in recipe.stages.values())
+        if idle and SCENARIOS[recipe.scenario].sources == "in-turn":
+            refuse("stages", f'none learns source {episode.number}. Give one episodes = "all".')
         for name, stage in recipe.stages.items():
             if stage.runs_in(episode):
                 StageCheck(recipe, name, episode, usage).check()
@@ -86,6 +89,15 @@ def _check_routes(recipe: Recipe, episodes: list[Episode]) -> None:
             "it differs by domain, and nothing says which one an image is from. Add a "
             "model.router, or adapt to one target.",
         )
+    for episode in episodes:
+        stages = [stage for stage in recipe.stages.values() if stage.runs_in(episode)]
+        for name in routed if stages else ():
+            if not any(name in {*stage.train, *stage.fit} for stage in stages):
+                refuse(
+                    place_of(recipe, name),
+                    f"its weights for episode {episode.number} would stay random. Give {name} a "
+                    "learning rate in that episode's `train`.",
+                )
 
 
 class StageCheck:
@@ -141,6 +153,9 @@ class StageCheck:
                 f"{self.place}.train.{name}",
                 f"the stage uses no such part. {did_you_mean(name, reached)}",
             )
+        losses = (f"{self.name}/{name}" for name in stage.losses)
+        if "router" in stage.train and "router" not in wiring.with_parts_read(self.recipe, losses):
+            refuse(f"{self.place}.train.router", "no loss reads it. Add one, or `fit` it instead.")
         for name in set(stage.unscheduled) - stage.train.keys():
             refuse(f"{self.place}.unscheduled", f"'{name}' does not train here. Remove it.")
         streams = wiring.stage_streams(self.recipe, stage)

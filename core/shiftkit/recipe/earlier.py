@@ -47,8 +47,12 @@ class Earlier:
         return self.manifest["tasks"]
 
     def adopted_by(self, tables: files.Tables, recipe: Path) -> files.Tables:
-        """The recipe's tables, with the run's own backbone, image size, scenario and seed."""
-        own = self.tables
+        """The recipe's tables, with the run's own backbone, seed and way of reading images."""
+        own, scenario = self.tables, SCENARIOS.get(str(tables.get("scenario")))
+        if (scenario is None or scenario.sources != "in-turn") and recipe.stem != self.manifest[
+            "recipe"
+        ]:
+            refuse("--from", f"{recipe.stem} does not learn sources in turn. Use the run's recipe.")
         data = {key: each for key, each in tables.get("data", {}).items() if key not in FIXED_DATA}
         if recipe.resolve() == self.folder.recipe.resolve():  # its images have been learnt
             data = {key: each for key, each in data.items() if not isinstance(each, list)}
@@ -56,7 +60,9 @@ class Earlier:
         return tables | {
             "scenario": own["scenario"],
             "seed": own["seed"],
-            "data": data | {key: own["data"][key] for key in FIXED_DATA if key in own["data"]},
+            "precision": own["precision"],
+            "data": data
+            | {key: own["data"][key] for key in (*FIXED_DATA, "holdout") if key in own["data"]},
             "model": tables.get("model", {}) | {"backbone": own["model"]["backbone"]},
         }
 

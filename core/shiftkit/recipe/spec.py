@@ -95,6 +95,10 @@ class TextPromptSpec(PromptSpec):
 class RouterSpec(Spec):
     kind = "router"
 
+    def routed_together(self) -> int:
+        """How many rows in a row must reach it in one call. More than 1 needs a `caveat`."""
+        return 1
+
 
 class PredictorSpec(Spec):
     kind = "predictor"

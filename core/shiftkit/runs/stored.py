@@ -118,11 +118,15 @@ def save(
     write_json(folder.manifest, manifest | {"members": members, "sha256": hashes})
 
 
+def preprocessing_of(manifest: Mapping[str, Any]) -> Preprocessing:
+    return TypeAdapter(Preprocessing).validate_python(manifest["preprocessing"])
+
+
 def restore(folder: RunFolder, manifest: Mapping[str, Any], catalog: Catalog, device: str) -> Run:
     # Prediction must not depend on the plugins that only the data and the losses came from.
     tables = read_toml(folder.recipe)
     recipe = Recipe.parse({key: tables.get(key, {}) for key in ("model", "parts")}, catalog)
-    preprocessing = TypeAdapter(Preprocessing).validate_python(manifest["preprocessing"])
+    preprocessing = preprocessing_of(manifest)
     chosen = choose_device(device)
     build = partial(Model, recipe, preprocessing=preprocessing, device=chosen, classifier_only=True)
     with tuned_and_repeatable(chosen):
