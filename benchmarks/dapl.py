@@ -1,11 +1,10 @@
 """DAPL on Office-31, in both forms, against zero-shot CLIP."""
 
-from itertools import permutations
-
 from harness import accuracies, main, row, without
 
 SHORT = without("parts.crop", "parts.flip", "streams.source", "streams.target.through") | {
-    "stages.adapt.steps": 200
+    "stages.adapt.steps": 200,
+    "parts.teacher.threshold": 0.8,
 }
 ROWS = {
     "zero-shot": row("zero-shot", {}),
@@ -21,7 +20,7 @@ def cases(data):
             "target": data / "office31" / target,
             "backbone": "ViT-B-32.openai",
         }
-        for source, target in permutations(("amazon", "dslr", "webcam"), 2)
+        for source, target in (("dslr", "webcam"), ("amazon", "dslr"), ("webcam", "amazon"))
     }
 
 

@@ -17,10 +17,6 @@ NEITHER = NO_REHEARSAL | without(
 )
 ROWS = {
     "ldaucid": {},
-    "authors-neck": {
-        "model.neck": {"use": "mlp", "hidden": [1000, 500], "width": False, "final_relu": True},
-        "stages.adapt.train.neck": 1e-4,
-    },
     "alignment-alone": NO_REHEARSAL,
     "no-memory-no-gmm": NEITHER
     | {f"{LOSSES}.{use}": {"use": use, "on": "target"} for use in ("entropy", "diversity")},
