@@ -25,7 +25,13 @@ def cases(data):
             "source": data / "digits/usps/train",
             "target": data / "digits/mnist/train",
             "set": {"data.shots": 3},
-        }
+        },
+        "webcam-amazon-full": {
+            "recipe": "ape",
+            "source": data / "office31/webcam",
+            "target": data / "office31/amazon",
+            "set": {"data.shots": 3, "stages.adapt.steps": 1500},
+        },
     }
 
 

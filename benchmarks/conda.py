@@ -21,6 +21,11 @@ def cases(data):
     by_steps = {"stages.adapt.epochs": False, "data.scored_chunks": 1}
     # The source's stage leaves the backbone alone, which two cores manage in seconds.
     quick_source = without("stages.source.train.backbone", "streams.source")
+    office = {
+        "recipe": "conda-office31",
+        "source": data / "office31/amazon",
+        "target": data / "office31/webcam",
+    }
     return {
         "usps-mnist": {
             "recipe": "conda-digits",
@@ -29,13 +34,12 @@ def cases(data):
             "set": by_steps | {"stages.source.epochs": 15, "stages.adapt.steps": 15},
         },
         "amazon-webcam": {
-            "recipe": "conda-office31",
-            "source": data / "office31/amazon",
-            "target": data / "office31/webcam",
+            **office,
             "backbone": "resnet18.tv_in1k",
             "image_size": 96,
             "set": by_steps | quick_source | {"stages.source.epochs": 30, "stages.adapt.steps": 15},
         },
+        "amazon-webcam-full": office | {"set": by_steps | {"stages.adapt.steps": 45}},
     }
 
 

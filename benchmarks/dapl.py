@@ -1,5 +1,7 @@
 """DAPL on Office-31, in both forms, against zero-shot CLIP."""
 
+from itertools import permutations
+
 from harness import accuracies, main, row, without
 
 SHORT = without("parts.crop", "parts.flip", "streams.source", "streams.target.through") | {
@@ -7,21 +9,25 @@ SHORT = without("parts.crop", "parts.flip", "streams.source", "streams.target.th
     "parts.teacher.threshold": 0.8,
 }
 ROWS = {
-    "zero-shot": row("zero-shot", {}),
-    "dapl": row("dapl", SHORT),
-    "dapl-paper": row("dapl-paper", SHORT),
+    "zero-shot": row("zero-shot"),
+    "dapl": row("dapl", small=SHORT),
+    "dapl-paper": row("dapl-paper", small=SHORT),
 }
 
 
 def cases(data):
-    return {
+    pairs = {
         f"{source}-{target}": {
             "source": data / "office31" / source,
             "target": data / "office31" / target,
-            "backbone": "ViT-B-32.openai",
         }
-        for source, target in (("dslr", "webcam"), ("amazon", "dslr"), ("webcam", "amazon"))
+        for source, target in permutations(("amazon", "dslr", "webcam"), 2)
     }
+    small = {
+        name: pairs[name] | {"backbone": "ViT-B-32.openai"}
+        for name in ("dslr-webcam", "amazon-dslr", "webcam-amazon")
+    }
+    return small | {f"{name}-full": pair for name, pair in pairs.items()}
 
 
 if __name__ == "__main__":

@@ -32,15 +32,19 @@ def cases(data):
         "source": [turned("train", degrees) for degrees in (15, 30, 45, 60, 75)],
         "target": [turned("test", degrees) for degrees in (0, 90)],
     }
-    return {"rotated-mnist": rotated} | {
+    pacs = {
         left_out: {
             "recipe": "ebtsa",
             "source": [data / "pacs" / domain for domain in PACS if domain != left_out],
             "target": data / "pacs" / left_out,
-            "image_size": 128,
-            "set": SMALL,
         }
         for left_out in PACS
+    }
+    small, full = {"image_size": 128, "set": SMALL}, {"set": {"stages.source.steps": 2100}}
+    return {
+        "rotated-mnist": rotated,
+        **{name: case | small for name, case in pacs.items()},
+        **{f"{name}-full": case | full for name, case in pacs.items()},
     }
 
 

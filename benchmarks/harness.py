@@ -17,8 +17,12 @@ SMALL_VIT = {"backbone": "vit_tiny_patch16_224.augreg_in21k_ft_in1k", "image_siz
 UNAUGMENTED = without("parts.crop", "parts.flip", "streams.source")
 
 
-def row(recipe, changes, **arguments):
-    return lambda case: {"recipe": recipe, "set": changes, **arguments}
+def row(recipe, changes=(), small=()):
+    """The changes in `small` apply only to a case that names its own, small backbone."""
+    return lambda case: {
+        "recipe": recipe,
+        "set": dict(small if "backbone" in case else ()) | dict(changes),
+    }
 
 
 def continual(metrics):
@@ -40,11 +44,14 @@ def main(description, cases, rows, measure):
     """Runs each row on each case.
 
     `cases(DATA)` gives arguments of `shiftkit.run`. A row is a table for `set`, or a function from
-    the case to other arguments. `measure` makes a run's metrics into columns.
+    the case to other arguments. `measure` makes a run's metrics into columns. A case whose name
+    ends in "-full" wants a GPU, and runs only when it is named.
     """
+    names = list(cases(Path()))
+    small = [name for name in names if not name.endswith("-full")]
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("data", type=Path, help="the folder that docs/results.md describes")
-    parser.add_argument("--cases", nargs="+", choices=cases(Path()), default=list(cases(Path())))
+    parser.add_argument("--cases", nargs="+", choices=names, default=small)
     parser.add_argument("--rows", nargs="+", choices=rows, default=list(rows))
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     arguments = parser.parse_args()

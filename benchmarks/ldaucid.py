@@ -26,6 +26,11 @@ ROWS = {
 def cases(data):
     digits, office = data / "digits", data / "office31"
     turned = {"use": "rotated-digits", "images": digits / "mnist/test", "degrees": 25}
+    photos = {
+        "recipe": "ldaucid",
+        "source": office / "amazon",
+        "target": [office / "webcam", office / "dslr"],
+    }
     return {
         "digits": {
             "recipe": "ldaucid-digits",
@@ -33,13 +38,12 @@ def cases(data):
             "target": [digits / "mnist/train", turned],
         },
         "office31": {
-            "recipe": "ldaucid",
-            "source": office / "amazon",
-            "target": [office / "webcam", office / "dslr"],
+            **photos,
             "backbone": "resnet18.tv_in1k",
             "image_size": 128,
             "set": {"precision": "fp32"},
         },
+        "office31-full": photos,
     }
 
 
