@@ -60,6 +60,8 @@ def train(source, target, third, shots):
             quick["data.chunk_size"] = 14
         if "langevin" in original.parts:
             quick |= {"parts.langevin.steps": 2, "parts.queue.per_class": 8}
+        if "teacher" in original.parts:  # a random CLIP is sure of nothing
+            quick["parts.teacher.threshold"] = 0
         if original.data.tasks:
             quick["data.tasks"] = False
         if original.model.head.use == "random-ridge":

@@ -7,17 +7,17 @@ import torch
 
 import shiftkit
 from shiftkit import ShiftkitError
+from shiftkit.engine.loop import StageRun
 from shiftkit.engine.model import Model
 from shiftkit.parts import Labels, View
 from shiftkit.recipe.schedule import Clock
 from shiftkit_clip.backbone import Clip
 from shiftkit_clip.head import cosine_logits
 from shiftkit_dapl.losses import across_domains
-from shiftkit_dapl.teacher import confident
+from shiftkit_dapl.teacher import confident, coverage
 from support import TINY_CLIP, built, events, identical, images_of, spy, weights
 
 FIRST = Labels.certain(torch.tensor([0]))
-ALL_COUNT = {"parts.teacher.threshold": 0}
 
 
 def test_two_cosines():
@@ -45,7 +45,7 @@ def test_the_source_loss_reaches_the_targets_context_only_in_the_papers_form(rec
 
 def test_the_teacher_is_zero_shot_clip_whatever_has_been_learnt(train, target):
     plain = train("zero-shot")._classifier.models[0]
-    taught = train("dapl", set=ALL_COUNT | {"precision": "fp32", "stages.adapt.train.context": 1.0})
+    taught = train("dapl", set={"precision": "fp32", "stages.adapt.train.context": 1.0})
     model, batch = taught._classifier.models[0], images_of(30)
     with plain.full_precision():
         expected = View(plain, batch).probabilities.max(1)
@@ -60,12 +60,22 @@ def test_the_teacher_is_zero_shot_clip_whatever_has_been_learnt(train, target):
 
 @pytest.mark.parametrize("recipe", ["dapl", "dapl-paper"])
 def test_a_threshold_above_one_leaves_the_source_loss(recipe, train):
-    none = train(recipe, set={"parts.teacher.threshold": 1.1})
+    silent = {"parts.teacher.threshold": 1.1, "stages.adapt.fit": False}
+    none = train(recipe, set=silent)
     assert events(none, "train")[-1]["losses"]["unlabelled"] == 0
     assert identical(
         weights(none), weights(train(recipe, set={"stages.adapt.losses.unlabelled.weight": 0}))
     )
-    assert not identical(weights(none), weights(train(recipe, set=ALL_COUNT)))
+    assert not identical(weights(none), weights(train(recipe)))
+
+
+def test_a_teacher_that_is_too_unsure_is_refused_before_training(train, monkeypatch):
+    classes, weight = torch.tensor([0, 0, 1, 2, 2]), torch.tensor([0.0, 1, 0, 0, 0])
+    assert coverage(Labels(classes, weight)) == pytest.approx(2 / 5)
+    steps = spy(monkeypatch, StageRun, "_update", lambda *_: None)
+    with pytest.raises(ShiftkitError, match=r"sure of 0 of 42 images(.|\n)*`threshold` from 1\.1"):
+        train("dapl", set={"parts.teacher.threshold": 1.1})
+    assert not steps
 
 
 @pytest.mark.parametrize(("recipe", "size"), [("dapl", 24_576), ("dapl-visda", 114_688)])
@@ -105,7 +115,7 @@ def test_the_released_schedule():
 
 def test_the_teacher_serves_a_recipe_with_another_backbone(train):
     teacher = {"use": "zero-shot", "clip": TINY_CLIP, "threshold": 0.0}
-    run = train(set={"parts.clusters": teacher, "stages.adapt.fit.clusters": False})
+    run = train(set={"parts.clusters": teacher, "stages.adapt.fit.clusters": "start"})
     assert events(run, "train")[-1]["statistics"]["clusters.labelled"] == 1
     assert not identical(weights(run, "neck"), weights(train(), "neck"))
 
