@@ -1,23 +1,21 @@
 """The verbs. Those that need torch import it when they are called."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, TypedDict, Unpack
+from typing import TypedDict, Unpack
 
 from shiftkit.data.survey import survey
 from shiftkit.discovery.catalog import Plugin, installed
 from shiftkit.errors import ShiftkitError
 from shiftkit.recipe.plan import SHORTHANDS, Assignments, Plan, make_plan
 from shiftkit.runs.folder import RunFolder
-
-if TYPE_CHECKING:
-    from shiftkit.data.listing import Images
-    from shiftkit.evaluation.predictions import Predictions
-    from shiftkit.evaluation.scores import Scores
-    from shiftkit.runs.stored import Run
+lazy from shiftkit.data.listing import Images
+lazy from shiftkit.engine.runner import execute
+lazy from shiftkit.evaluation.predictions import Predictions
+lazy from shiftkit.evaluation.scores import Scores
+lazy from shiftkit.progress import Progress
+lazy from shiftkit.runs.stored import Run, restore
 
 PathLike = str | os.PathLike[str]
 
@@ -70,9 +68,6 @@ def run(
     folder.check_free(overwrite)
     found = survey(plan)
 
-    from shiftkit.engine.runner import execute
-    from shiftkit.progress import Progress
-
     return execute(plan, found, folder, overwrite, installed(), Progress(progress))
 
 
@@ -80,9 +75,6 @@ def load(model: PathLike, *, device: str = "auto") -> Run:
     """Opens a finished run folder."""
     folder = RunFolder(Path(model))
     manifest = folder.read_manifest()
-
-    from shiftkit.runs.stored import restore
-
     return restore(folder, manifest, installed(), device)
 
 

@@ -16,7 +16,7 @@ PAPER_VALUES = 3 * 224 * 224  # in an image of the size that the radius is given
 
 def with_length(directions: Tensor, length: float) -> Tensor:
     """Each of directions [B, C, H, W], scaled to an L2 norm."""
-    return length * normalize(directions, dim=(1, 2, 3), eps=1e-20)  # type: ignore[arg-type]
+    return length * normalize(directions, dim=(1, 2, 3), eps=1e-20)
 
 
 def mean_entropy(logits: Tensor) -> Tensor:

@@ -25,7 +25,7 @@ class Affine:
     def __call__(self, inputs: Tensor) -> Tensor:
         return torch.einsum("...sni,sio->...sno", inputs, self.weight) + self.bias
 
-    def detached(self) -> "Affine":
+    def detached(self) -> Affine:
         return Affine(self.weight.detach(), self.bias.detach())
 
 
@@ -83,7 +83,7 @@ class Energy:
             hidden = hidden * self.kept[depth] if self.kept else hidden
         return self.last(hidden).sigmoid()
 
-    def detached(self) -> "Energy":
+    def detached(self) -> Energy:
         return Energy(
             self.first.detached(), self.second.detached(), self.last.detached(), self.kept
         )

@@ -17,7 +17,7 @@ class Labels:
     def certain(cls, target: Tensor) -> Self:
         return cls(target, torch.ones(len(target), device=target.device))
 
-    def __getitem__(self, rows: Tensor | slice) -> "Labels":
+    def __getitem__(self, rows: Tensor | slice) -> Labels:
         return Labels(self.target[rows], self.weight[rows])
 
     def hard(self) -> Tensor:
@@ -29,7 +29,7 @@ class Labels:
         return (self.target[:, None] == torch.arange(classes, device=self.target.device)).float()
 
     @staticmethod
-    def join(pieces: Sequence["Labels | None"]) -> "Labels | None":
+    def join(pieces: Sequence[Labels | None]) -> Labels | None:
         """None if any piece is; soft if any piece is."""
         known = [piece for piece in pieces if piece is not None]
         if len(known) < len(pieces):
@@ -59,7 +59,7 @@ class Batch:
     def __len__(self) -> int:
         return len(self.index)
 
-    def __getitem__(self, rows: Tensor | slice) -> "Batch":
+    def __getitem__(self, rows: Tensor | slice) -> Batch:
         return Batch(
             self.index[rows],
             self.domain[rows],
@@ -69,11 +69,11 @@ class Batch:
             {name: values[rows] for name, values in self.extras.items()},
         )
 
-    def replace(self, **fields: Any) -> "Batch":
+    def replace(self, **fields: Any) -> Batch:
         return replace(self, **fields)
 
     @staticmethod
-    def join(batches: Sequence["Batch"]) -> "Batch":
+    def join(batches: Sequence[Batch]) -> Batch:
         """One batch after another, with the fields that all of them have."""
         images = [batch.images for batch in batches if batch.images is not None]
         if len({each.dtype for each in images}) > 1:

@@ -38,12 +38,12 @@ class Domain:
         rows = self.pool.rows.replace(labels=Labels.certain(numbers))
         return replace(self.pool, rows=rows[numbers != NO_LABEL])
 
-    def subset(self, positions: Sequence[int]) -> "Domain":
+    def subset(self, positions: Sequence[int]) -> Domain:
         chosen = torch.tensor(positions, dtype=torch.long).to(self.pool.rows.index)
         digests = [self.digests[position] for position in positions]
         return Domain(self.name, self.pool.subset(chosen), self.listing.subset(positions), digests)
 
-    def without(self, taken: set[bytes]) -> "Domain":
+    def without(self, taken: set[bytes]) -> Domain:
         """The rows whose pixels have none of these digests."""
         return self.subset([at for at, digest in enumerate(self.digests) if digest not in taken])
 

@@ -1,12 +1,11 @@
 """What images a folder, list or data set holds, before any is opened."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+
+lazy from PIL.Image import Image
 
 from shiftkit.data.classes import class_key, class_numbers
 from shiftkit.data.folders import is_image_name, read_folder
@@ -14,11 +13,11 @@ from shiftkit.data.lists import read_list
 from shiftkit.errors import ShiftkitError, some_of
 from shiftkit.recipe.spec import DatasetSpec
 
-if TYPE_CHECKING:
-    from PIL.Image import Image
+# A folder, a list file or one image file; or several of those, or of PIL images.
+type Images = str | os.PathLike[str] | Image | Iterable[str | os.PathLike[str] | Image]
 
-    # A folder, a list file or one image file; or several of those, or of PIL images.
-    Images = str | os.PathLike[str] | Image | Iterable[str | os.PathLike[str] | Image]
+# An alias, since a dataclass would evaluate the annotation and so import Pillow.
+type PathOrImage = str | Image
 
 NO_LABEL = -1
 
@@ -26,7 +25,7 @@ NO_LABEL = -1
 @dataclass(frozen=True)
 class Listing:
     origin: str
-    images: Sequence[str | Image]
+    images: Sequence[PathOrImage]
     labels: Sequence[str | None]
 
     def __len__(self) -> int:
@@ -69,7 +68,7 @@ class Listing:
 
 def list_images(images: Images | DatasetSpec, classes: Sequence[str] | None = None) -> Listing:
     """Lists images. Without `classes`, a folder's own subfolders define them."""
-    entries: Sequence[tuple[str | Image, str | None]]
+    entries: Sequence[tuple[PathOrImage, str | None]]
     if isinstance(images, DatasetSpec):
         origin, entries = images.title(), list(images.load_class()(images).labelled_images())
     elif isinstance(images, str | os.PathLike):
@@ -114,9 +113,7 @@ def _read_path(path: str, classes: Sequence[str] | None) -> list[tuple[str, str 
 
 def _read_item(
     item: object, classes: Sequence[str] | None
-) -> Sequence[tuple[str | Image, str | None]]:
-    from PIL.Image import Image
-
+) -> Sequence[tuple[PathOrImage, str | None]]:
     if isinstance(item, str | os.PathLike):
         return _read_path(os.fspath(item), classes)
     if isinstance(item, Image):

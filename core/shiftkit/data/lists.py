@@ -33,7 +33,7 @@ def read_list(path: str, root: str | None = None) -> list[tuple[str, str | None]
     root = os.path.dirname(path) if root is None else root
     try:
         rows = _split(Path(path).read_text(encoding="utf-8-sig"), root)
-    except (UnicodeDecodeError, csv.Error):
+    except UnicodeDecodeError, csv.Error:
         raise ShiftkitError(
             f"{path} is not a folder, an image or a list in UTF-8. Save it as 'CSV UTF-8'."
         ) from None

@@ -28,18 +28,18 @@ class Pool:
         pixels = self.store.permute(0, 2, 3, 1).index_select(0, places)
         return batch.replace(images=pixels.to(batch.index.device).permute(0, 3, 1, 2))
 
-    def subset(self, positions: Tensor | slice) -> "Pool":
+    def subset(self, positions: Tensor | slice) -> Pool:
         return replace(self, rows=self.rows[positions])
 
     @classmethod
     def unlabelled(
         cls, store: Tensor, rows: range, domain: int, device: torch.device, first: int = 0
-    ) -> "Pool":
+    ) -> Pool:
         index = first + torch.arange(rows.start, rows.stop, device=device)
         return cls(Batch(index, torch.full_like(index, domain)), store, first)
 
     @staticmethod
-    def join(pools: Sequence["Pool"]) -> "Pool":
+    def join(pools: Sequence[Pool]) -> Pool:
         if len(pools) == 1:
             return pools[0]
         if all(pool.store is pools[0].store for pool in pools):

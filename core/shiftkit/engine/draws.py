@@ -1,10 +1,7 @@
 """Where a stage's drawn streams get their rows. What a step draws depends only on its number."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Collection, Iterable, Mapping
-from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
@@ -14,9 +11,7 @@ from shiftkit.engine.rows import Rows
 from shiftkit.engine.view import View
 from shiftkit.recipe.schema import Stream
 from shiftkit.seeds import generator
-
-if TYPE_CHECKING:
-    from shiftkit.engine.model import Model
+lazy from shiftkit.engine.model import Model
 
 
 class Pools:

@@ -136,7 +136,7 @@ class Model:
         height, width = self.preprocessing.size
         if batch.images is None or batch.images.shape[-2:] != self.preprocessing.stored_size:
             return batch
-        top, left = map(centre_offset, batch.images.shape[-2:], (height, width))
+        top, left = map(centre_offset, batch.images.shape[-2:], (height, width), strict=True)
         return batch.replace(images=batch.images[..., top : top + height, left : left + width])
 
     def set_training(self, names: Collection[str], normalisers_only: bool = False) -> None:

@@ -1,10 +1,7 @@
 """A whole set as the model sees it. Labelling, fitting and scoring share one backbone pass."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
@@ -12,10 +9,8 @@ from torch import Tensor
 from shiftkit.data.batch import Batch, Labels
 from shiftkit.data.pool import Pool
 from shiftkit.engine.view import View
-
-if TYPE_CHECKING:
-    from shiftkit.engine.model import Model
-    from shiftkit.engine.view import Labeler
+lazy from shiftkit.engine.model import Model
+lazy from shiftkit.engine.view import Labeler
 
 # Input pixels in one forward pass: what stays in a processor's cache, or fills a GPU.
 CHUNK_AREA = {"cpu": 16 * 224 * 224, "cuda": 256 * 224 * 224}

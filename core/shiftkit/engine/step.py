@@ -1,9 +1,6 @@
 """One step's streams, each made when first asked for and remembered until the next update."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
 
 import torch
 
@@ -11,10 +8,8 @@ from shiftkit.data.batch import Batch
 from shiftkit.engine.view import View
 from shiftkit.recipe.schedule import Clock
 from shiftkit.recipe.schema import Stream
-
-if TYPE_CHECKING:
-    from shiftkit.engine.draws import PoolDraw, SamplerDraw
-    from shiftkit.engine.model import Model
+lazy from shiftkit.engine.draws import PoolDraw, SamplerDraw
+lazy from shiftkit.engine.model import Model
 
 
 class Step:

@@ -1,22 +1,18 @@
 """A batch as the model sees it: each output is computed when first asked for, and only once."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from itertools import accumulate, pairwise
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from shiftkit.data.batch import Batch, Labels, as_float
+lazy from shiftkit.engine.model import Model
+lazy from shiftkit.parts import Prompting
 
-if TYPE_CHECKING:
-    from shiftkit.engine.model import Model
-    from shiftkit.parts import Prompting
-
-    Labeler = Callable[["View"], Labels | None]
+type Labeler = Callable[[View], Labels | None]
 
 
 class View:

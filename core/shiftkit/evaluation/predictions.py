@@ -55,7 +55,8 @@ class Predictions(Sequence[Prediction]):
     @cached_property
     def _rows(self) -> list[Prediction]:
         confidence, numbers = self.probabilities.max(1)
-        return list(map(self._prediction, self.paths, numbers.tolist(), confidence.tolist()))
+        columns = (self.paths, numbers.tolist(), confidence.tolist())
+        return list(map(self._prediction, *columns, strict=True))
 
     def _prediction(self, path: str, number: int, confidence: float) -> Prediction:
         if path in self.unreadable:

@@ -6,8 +6,9 @@ from torch import Tensor
 from torch.nn.functional import interpolate
 
 from shiftkit.data.preprocessing import Preprocessing
-from shiftkit.parts.base import Part, S, Setup
+from shiftkit.parts.base import Part, Setup
 from shiftkit.parts.prompt import Prompting
+from shiftkit.recipe.spec import Spec
 
 
 def as_grey(images: Tensor) -> Tensor:
@@ -18,7 +19,7 @@ def as_grey(images: Tensor) -> Tensor:
     return 0.299 * red + 0.587 * green + 0.114 * blue
 
 
-class Backbone(Part[S]):
+class Backbone[S: Spec](Part[S]):
     """Images to features. A subclass sets `width`, and defines `preprocessing` and `encode`."""
 
     width: int

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Hashable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -15,7 +15,6 @@ from shiftkit.engine.step import Step
 from shiftkit.recipe.scenario import Episode
 from shiftkit.recipe.spec import Spec
 
-S = TypeVar("S", bound=Spec)
 Statistics = Mapping[str, float]
 
 
@@ -56,7 +55,7 @@ class Resizable(nn.Module):
         self.register_load_state_dict_pre_hook(_take_saved_shapes)
 
 
-class Part(Resizable, Generic[S]):
+class Part[S: Spec](Resizable):
     """Lives for the whole run, and keeps all of its state in its `state_dict`."""
 
     pretrained: Pretrained | None = None

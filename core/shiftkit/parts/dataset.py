@@ -1,12 +1,11 @@
 from collections.abc import Iterable
-from typing import Generic
 
 from PIL.Image import Image
 
-from shiftkit.parts.base import S
+from shiftkit.recipe.spec import Spec
 
 
-class Dataset(Generic[S]):
+class Dataset[S: Spec]:
     """Images that come from code rather than from files. It can stand for any domain."""
 
     def __init__(self, spec: S) -> None:

@@ -1,9 +1,10 @@
 from torch import Tensor
 
-from shiftkit.parts.base import Part, S
+from shiftkit.parts.base import Part
+from shiftkit.recipe.spec import Spec
 
 
-class Neck(Part[S]):
+class Neck[S: Spec](Part[S]):
     """Between backbone and head. Its output is what other parts call features."""
 
     width: int
@@ -13,7 +14,7 @@ class Neck(Part[S]):
         raise NotImplementedError
 
 
-class Head(Part[S]):
+class Head[S: Spec](Part[S]):
     def forward(self, features: Tensor, route: Tensor) -> Tensor:
         """Features [B, D] to logits [B, K]. A head per domain picks by `route` [B]."""
         raise NotImplementedError

@@ -3,13 +3,14 @@ from collections.abc import Mapping
 from torch import Tensor
 
 from shiftkit.engine.view import View
-from shiftkit.parts.base import Part, S
+from shiftkit.parts.base import Part
+from shiftkit.recipe.spec import Spec
 
 # A scalar, or named scalars that are logged apart and added up.
 Terms = Tensor | Mapping[str, Tensor]
 
 
-class Loss(Part[S]):
+class Loss[S: Spec](Part[S]):
     def forward(self, view: View) -> Terms:
         """Reads the stream `on`. A spec that overrides `streams` gets one view for each."""
         raise NotImplementedError

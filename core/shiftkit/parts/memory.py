@@ -3,12 +3,13 @@ from torch import Tensor
 
 from shiftkit.data.batch import Batch, Labels
 from shiftkit.errors import ShiftkitError
-from shiftkit.parts.base import Part, S, Setup
+from shiftkit.parts.base import Part, Setup
+from shiftkit.recipe.spec import Spec
 
 COLUMNS = ("index", "domain", "values", "target", "weight")
 
 
-class Memory(Part[S]):
+class Memory[S: Spec](Part[S]):
     """Chooses what outlives an episode, by calling `keep` from `fit` or `observe`.
 
     How its contents are replayed is up to the streams that draw from it.

@@ -1,10 +1,11 @@
 from torch import Tensor
 
 from shiftkit.engine.view import View
-from shiftkit.parts.base import Part, S
+from shiftkit.parts.base import Part
+from shiftkit.recipe.spec import Spec
 
 
-class Predictor(Part[S]):
+class Predictor[S: Spec](Part[S]):
     """Replaces the plain softmax at prediction. It must treat each image independently."""
 
     def forward(self, view: View) -> Tensor:

@@ -4,7 +4,8 @@ from dataclasses import dataclass, field
 from torch import Tensor
 
 from shiftkit.engine.view import View
-from shiftkit.parts.base import Part, S
+from shiftkit.parts.base import Part
+from shiftkit.recipe.spec import Spec
 
 
 @dataclass(frozen=True)
@@ -19,7 +20,7 @@ class Prompting:
     read_out: bool = False
 
 
-class Prompt(Part[S]):
+class Prompt[S: Spec](Part[S]):
     """Trainable input to a backbone."""
 
     def forward(self, view: View) -> Prompting:
@@ -27,7 +28,7 @@ class Prompt(Part[S]):
         raise NotImplementedError
 
 
-class TextPrompt(Part[S]):
+class TextPrompt[S: Spec](Part[S]):
     """Trainable input to a backbone's text tower. A head reads it."""
 
     def domains(self) -> int:

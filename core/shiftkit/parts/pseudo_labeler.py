@@ -4,10 +4,11 @@ from torch import Tensor
 from shiftkit.data.batch import Labels
 from shiftkit.engine.rows import Rows
 from shiftkit.engine.view import View
-from shiftkit.parts.base import Part, S, Setup, Statistics
+from shiftkit.parts.base import Part, Setup, Statistics
+from shiftkit.recipe.spec import Spec
 
 
-class PseudoLabeler(Part[S]):
+class PseudoLabeler[S: Spec](Part[S]):
     """Gives a stream's rows labels and weights. It is called without gradients."""
 
     def forward(self, view: View) -> Labels:
@@ -15,7 +16,7 @@ class PseudoLabeler(Part[S]):
         raise NotImplementedError
 
 
-class WholeSetLabeler(PseudoLabeler[S]):
+class WholeSetLabeler[S: Spec](PseudoLabeler[S]):
     """Labels a whole set when fitted, and looks rows up in between. Defines `label`."""
 
     index: Tensor

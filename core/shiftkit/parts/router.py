@@ -1,9 +1,10 @@
 from torch import Tensor
 
-from shiftkit.parts.base import Part, S
+from shiftkit.parts.base import Part
+from shiftkit.recipe.spec import Spec
 
 
-class Router(Part[S]):
+class Router[S: Spec](Part[S]):
     """Chooses an image's prompt and head at prediction. Training goes by a row's own domain."""
 
     def forward(self, query: Tensor) -> Tensor:

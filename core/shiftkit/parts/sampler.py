@@ -1,9 +1,10 @@
 from shiftkit.data.batch import Batch
 from shiftkit.engine.view import View
-from shiftkit.parts.base import Part, S
+from shiftkit.parts.base import Part
+from shiftkit.recipe.spec import Spec
 
 
-class Sampler(Part[S]):
+class Sampler[S: Spec](Part[S]):
     """A model of a distribution. It defines `draw`, `forward` or both."""
 
     def draw(self, count: int) -> Batch | None:

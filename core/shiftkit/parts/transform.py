@@ -1,9 +1,10 @@
 from shiftkit.data.batch import Batch
 from shiftkit.engine.view import View
-from shiftkit.parts.base import Part, S
+from shiftkit.parts.base import Part
+from shiftkit.recipe.spec import Spec
 
 
-class Transform(Part[S]):
+class Transform[S: Spec](Part[S]):
     """What a stream goes `through`: augmentation, mixing or perturbation.
 
     On a drawn stream it gets images at their stored size, and whatever margin it leaves is

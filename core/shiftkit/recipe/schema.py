@@ -21,7 +21,7 @@ from shiftkit.errors import ShiftkitError, did_you_mean
 from shiftkit.recipe import spec
 from shiftkit.recipe.scenario import SCENARIOS, Episode
 from shiftkit.recipe.schedule import AnySchedule, Schedule
-from shiftkit.recipe.table import Item, OneOrMore, RecipePath, Table, absolute_path, as_list, fault
+from shiftkit.recipe.table import OneOrMore, RecipePath, Table, absolute_path, as_list, fault
 
 
 def _part(table: object, info: ValidationInfo, kinds: tuple[str, ...]) -> spec.Spec:
@@ -82,7 +82,7 @@ def _fit_table(value: object) -> object:
 Name = Annotated[str, AfterValidator(_name)]
 Positive = Annotated[int, Field(ge=1)]
 Domain = SerializeAsAny[Annotated[str | spec.DatasetSpec, PlainValidator(_domain)]]
-Named = Annotated[dict[Name, Item], BeforeValidator(_each_names_a_part)]
+type Named[Item] = Annotated[dict[Name, Item], BeforeValidator(_each_names_a_part)]
 Moment = Literal["start", "epoch", "end"]
 
 

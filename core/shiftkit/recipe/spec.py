@@ -41,7 +41,7 @@ class Spec(Table):
         """What its stream holds ("images" or "features", "labels"), or a backbone supports."""
         return set()
 
-    def reads(self) -> "Mapping[str, type[Spec]]":
+    def reads(self) -> Mapping[str, type[Spec]]:
         """The other parts that it calls, by their names in the recipe, and what each must be."""
         return {}
 

@@ -2,7 +2,7 @@
 
 import os
 from pathlib import Path
-from typing import Annotated, Any, Self, TypeVar
+from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
 from pydantic_core import ErrorDetails, PydanticCustomError
@@ -35,8 +35,7 @@ def as_list(value: object) -> list[object]:
     return list(value) if isinstance(value, list | tuple) else [value]
 
 
-Item = TypeVar("Item")
-OneOrMore = Annotated[list[Item], BeforeValidator(as_list)]
+type OneOrMore[Item] = Annotated[list[Item], BeforeValidator(as_list)]
 # A path option. If relative, it starts at the recipe file that gives it.
 RecipePath = Annotated[str, BeforeValidator(absolute_path)]
 

@@ -135,7 +135,7 @@ class RunFolder:
     def _find_manifest(self) -> dict[str, Any] | None:
         try:
             manifest = json.loads(self.manifest.read_bytes())
-        except (FileNotFoundError, NotADirectoryError, ValueError):
+        except FileNotFoundError, NotADirectoryError, ValueError:
             return None
         is_ours = isinstance(manifest, dict) and isinstance(manifest.get("shiftkit_format"), int)
         return manifest if is_ours else None

@@ -1,7 +1,5 @@
 """Saving a run's models, and a finished run as the user holds it."""
 
-from __future__ import annotations
-
 import json
 import platform
 from collections.abc import Mapping, Sequence
@@ -9,7 +7,7 @@ from dataclasses import asdict
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pydantic import TypeAdapter
 
@@ -29,10 +27,8 @@ from shiftkit.recipe.plan import Plan
 from shiftkit.recipe.schema import Recipe
 from shiftkit.runs.folder import FORMAT, RunFolder, write_json
 from shiftkit.runs.weights import file_hash, frozen_hub_weights, read_models, write_weights
-
-if TYPE_CHECKING:
-    from shiftkit.api import PathLike
-    from shiftkit.data.listing import Images
+lazy from shiftkit.api import PathLike
+lazy from shiftkit.data.listing import Images
 
 LIBRARIES = ("shiftkit", "torch", "numpy", "pillow")
 
