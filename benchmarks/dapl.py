@@ -23,10 +23,7 @@ def cases(data):
         }
         for source, target in permutations(("amazon", "dslr", "webcam"), 2)
     }
-    small = {
-        name: pairs[name] | {"backbone": "ViT-B-32.openai"}
-        for name in ("dslr-webcam", "amazon-dslr", "webcam-amazon")
-    }
+    small = {name: pair | {"backbone": "ViT-B-32.openai"} for name, pair in pairs.items()}
     return small | {f"{name}-full": pair for name, pair in pairs.items()}
 
 
