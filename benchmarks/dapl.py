@@ -6,6 +6,7 @@ from harness import accuracies, main, row, without
 
 SHORT = without("parts.crop", "parts.flip", "streams.source", "streams.target.through") | {
     "stages.adapt.steps": 200,
+    "stages.adapt.train.context": 1e-3,
     "parts.teacher.threshold": 0.8,
 }
 ROWS = {
