@@ -159,7 +159,7 @@ def test_timms_real_weights():
 
 @pytest.mark.slow
 def test_open_clips_real_weights():
-    real = {"model.backbone": {"pretrained": True, "config": False}, "data.image_size": 224}
+    real = {"model.backbone": {"name": "ViT-B-32.openai"}, "data.image_size": 224}
     backbone = built("s-liprompts", **real).parts["backbone"]
     stock = open_clip.create_model("ViT-B-32-quickgelu", "openai").eval()
     images, close = torch.rand(2, 3, 224, 224), {"atol": 1e-4, "rtol": 0}
