@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TypedDict, Unpack
 
+from shiftkit.data.listing import Images
 from shiftkit.data.survey import survey
 from shiftkit.discovery.catalog import Plugin, installed
 from shiftkit.errors import ShiftkitError
 from shiftkit.recipe.plan import SHORTHANDS, Assignments, Plan, make_plan
 from shiftkit.runs.folder import RunFolder
-lazy from shiftkit.data.listing import Images
 lazy from shiftkit.engine.runner import execute
 lazy from shiftkit.evaluation.predictions import Predictions
 lazy from shiftkit.evaluation.scores import Scores

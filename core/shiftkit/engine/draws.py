@@ -7,11 +7,11 @@ import torch
 from torch import Tensor
 
 from shiftkit.data.pool import Pool
+from shiftkit.engine.model import Model
 from shiftkit.engine.rows import Rows
 from shiftkit.engine.view import View
 from shiftkit.recipe.schema import Stream
 from shiftkit.seeds import generator
-lazy from shiftkit.engine.model import Model
 
 
 class Pools:

@@ -8,9 +8,8 @@ from torch import Tensor
 
 from shiftkit.data.batch import Batch, Labels
 from shiftkit.data.pool import Pool
-from shiftkit.engine.view import View
+from shiftkit.engine.view import Labeler, View
 lazy from shiftkit.engine.model import Model
-lazy from shiftkit.engine.view import Labeler
 
 # Input pixels in one forward pass: what stays in a processor's cache, or fills a GPU.
 CHUNK_AREA = {"cpu": 16 * 224 * 224, "cuda": 256 * 224 * 224}

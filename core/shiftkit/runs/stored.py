@@ -11,8 +11,9 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
+from shiftkit.api import PathLike
 from shiftkit.data.domains import describe_unreadable
-from shiftkit.data.listing import Listing, list_images
+from shiftkit.data.listing import Images, Listing, list_images
 from shiftkit.data.preprocessing import Preprocessing
 from shiftkit.discovery.catalog import Catalog
 from shiftkit.engine.device import choose_device, tuned_and_repeatable
@@ -27,8 +28,6 @@ from shiftkit.recipe.plan import Plan
 from shiftkit.recipe.schema import Recipe
 from shiftkit.runs.folder import FORMAT, RunFolder, write_json
 from shiftkit.runs.weights import file_hash, frozen_hub_weights, read_models, write_weights
-lazy from shiftkit.api import PathLike
-lazy from shiftkit.data.listing import Images
 
 LIBRARIES = ("shiftkit", "torch", "numpy", "pillow")
 
