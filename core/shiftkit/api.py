@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TypedDict, Unpack
+from typing import TYPE_CHECKING, TypedDict, Unpack
 
 from shiftkit.data.listing import Images
 from shiftkit.data.survey import survey
@@ -11,11 +11,11 @@ from shiftkit.discovery.catalog import Plugin, installed
 from shiftkit.errors import ShiftkitError
 from shiftkit.recipe.plan import SHORTHANDS, Assignments, Plan, make_plan
 from shiftkit.runs.folder import RunFolder
-lazy from shiftkit.engine.runner import execute
-lazy from shiftkit.evaluation.predictions import Predictions
-lazy from shiftkit.evaluation.scores import Scores
-lazy from shiftkit.progress import Progress
-lazy from shiftkit.runs.stored import Run, restore
+
+if TYPE_CHECKING:
+    from shiftkit.evaluation.predictions import Predictions
+    from shiftkit.evaluation.scores import Scores
+    from shiftkit.runs.stored import Run
 
 PathLike = str | os.PathLike[str]
 
@@ -68,6 +68,9 @@ def run(
     folder.check_free(overwrite)
     found = survey(plan)
 
+    from shiftkit.engine.runner import execute
+    from shiftkit.progress import Progress
+
     return execute(plan, found, folder, overwrite, installed(), Progress(progress))
 
 
@@ -75,6 +78,9 @@ def load(model: PathLike, *, device: str = "auto") -> Run:
     """Opens a finished run folder."""
     folder = RunFolder(Path(model))
     manifest = folder.read_manifest()
+
+    from shiftkit.runs.stored import restore
+
     return restore(folder, manifest, installed(), device)
 
 

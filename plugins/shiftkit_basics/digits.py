@@ -7,8 +7,6 @@ from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont, ImageOps
-lazy import matplotlib
-lazy from sklearn.datasets import load_digits
 
 from shiftkit.parts import Dataset, read_images
 from shiftkit_basics import HandwrittenDigitsSpec, PrintedDigitsSpec, RotatedDigitsSpec
@@ -23,6 +21,8 @@ FONTS = (
 
 class PrintedDigits(Dataset[PrintedDigitsSpec]):
     def labelled_images(self) -> Iterator[tuple[Image.Image, str]]:
+        import matplotlib
+
         folder = Path(matplotlib.get_data_path(), "fonts", "ttf")
         fonts = [ImageFont.truetype(folder / f"{name}.ttf", 2 * SIDE) for name in FONTS]
         choose = random.Random(0)
@@ -42,6 +42,8 @@ class PrintedDigits(Dataset[PrintedDigitsSpec]):
 
 class HandwrittenDigits(Dataset[HandwrittenDigitsSpec]):
     def labelled_images(self) -> Iterator[tuple[Image.Image, str]]:
+        from sklearn.datasets import load_digits
+
         digits = load_digits()
         for ink, digit in zip(digits.images, digits.target, strict=True):  # ink runs from 0 to 16
             yield Image.fromarray(np.rint(ink * 255 / 16).astype(np.uint8)), str(digit)

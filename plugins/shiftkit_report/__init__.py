@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 from shiftkit import hookimpl
-lazy from shiftkit_report.page import write_report
 
 SHIFTKIT_INTERFACE = 1
 
@@ -13,4 +12,6 @@ SHIFTKIT_INTERFACE = 1
 @hookimpl
 def shiftkit_observe(folder: Path, event: Mapping[str, Any]) -> None:
     if event["event"] == "finish":
+        from shiftkit_report.page import write_report
+
         write_report(folder)

@@ -4,7 +4,6 @@ import torch
 from threadpoolctl import threadpool_limits
 from torch import Tensor
 from torch.nn.functional import normalize
-lazy from sklearn.cluster import KMeans  # slow to import, and prediction does not need it
 
 from shiftkit.parts import Router, Rows, Setup, Statistics
 from shiftkit_sprompts import KMeansSpec
@@ -12,9 +11,11 @@ from shiftkit_sprompts import KMeansSpec
 
 def k_means(points: Tensor, count: int) -> Tensor:
     """Up to `count` centroids of points [N, D]: the best of ten starts by k-means++."""
+    from sklearn.cluster import KMeans  # slow to import, and prediction does not need it
+
     clusters = KMeans(min(count, len(points)), n_init=10, random_state=0)
     # With more threads, its sums come out in an order that varies from run to run. The limit only
-    # reaches libraries that are loaded, so it must follow the line above.
+    # reaches libraries that are loaded, so it must follow the import.
     with threadpool_limits(1, "openmp"):
         clusters.fit(points.cpu())
     return torch.from_numpy(clusters.cluster_centers_).to(points)

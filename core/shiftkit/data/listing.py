@@ -4,8 +4,7 @@ import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-
-lazy from PIL.Image import Image
+from typing import TYPE_CHECKING
 
 from shiftkit.data.classes import class_key, class_numbers
 from shiftkit.data.folders import is_image_name, read_folder
@@ -13,10 +12,13 @@ from shiftkit.data.lists import read_list
 from shiftkit.errors import ShiftkitError, some_of
 from shiftkit.recipe.spec import DatasetSpec
 
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
 # A folder, a list file or one image file; or several of those, or of PIL images.
 type Images = str | os.PathLike[str] | Image | Iterable[str | os.PathLike[str] | Image]
 
-# An alias, since a dataclass would evaluate the annotation and so import Pillow.
+# An alias, since a dataclass would evaluate the annotation.
 type PathOrImage = str | Image
 
 NO_LABEL = -1
@@ -116,6 +118,9 @@ def _read_item(
 ) -> Sequence[tuple[PathOrImage, str | None]]:
     if isinstance(item, str | os.PathLike):
         return _read_path(os.fspath(item), classes)
+
+    from PIL.Image import Image
+
     if isinstance(item, Image):
         return [(item, None)]
     raise ShiftkitError(f"images must be paths or PIL images, not {type(item).__name__}.")

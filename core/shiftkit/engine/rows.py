@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
@@ -9,7 +10,9 @@ from torch import Tensor
 from shiftkit.data.batch import Batch, Labels
 from shiftkit.data.pool import Pool
 from shiftkit.engine.view import Labeler, View
-lazy from shiftkit.engine.model import Model
+
+if TYPE_CHECKING:
+    from shiftkit.engine.model import Model
 
 # Input pixels in one forward pass: what stays in a processor's cache, or fills a GPU.
 CHUNK_AREA = {"cpu": 16 * 224 * 224, "cuda": 256 * 224 * 224}

@@ -1,6 +1,7 @@
 """One step's streams, each made when first asked for and remembered until the next update."""
 
 from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
 
 import torch
 
@@ -8,8 +9,10 @@ from shiftkit.data.batch import Batch
 from shiftkit.engine.view import View
 from shiftkit.recipe.schedule import Clock
 from shiftkit.recipe.schema import Stream
-lazy from shiftkit.engine.draws import PoolDraw, SamplerDraw
-lazy from shiftkit.engine.model import Model
+
+if TYPE_CHECKING:
+    from shiftkit.engine.draws import PoolDraw, SamplerDraw
+    from shiftkit.engine.model import Model
 
 
 class Step:

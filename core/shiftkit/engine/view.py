@@ -3,14 +3,16 @@
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from itertools import accumulate, pairwise
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
 
 from shiftkit.data.batch import Batch, Labels, as_float
-lazy from shiftkit.engine.model import Model
-lazy from shiftkit.parts import Prompting
+
+if TYPE_CHECKING:
+    from shiftkit.engine.model import Model
+    from shiftkit.parts import Prompting
 
 type Labeler = Callable[[View], Labels | None]
 
