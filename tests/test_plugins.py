@@ -121,6 +121,18 @@ def test_a_plugin_adds_a_command(install, cli):
     assert cli("greet", "you")[:2] == (0, "hello you\n")
 
 
+def test_a_plugin_adds_a_verb_but_replaces_none(install):
+    install(
+        "doubler",
+        HEADER + "def double(x): return 2 * x\ndef run(): ...\n"
+        "@shiftkit.hookimpl\ndef shiftkit_verbs(): return [double, run]",
+    )
+    assert shiftkit.double(4) == 8
+    assert shiftkit.run.__module__ == "shiftkit.api"
+    with pytest.raises(AttributeError, match="Did you mean 'double'"):
+        shiftkit.dooble(4)
+
+
 def test_an_observer_sees_the_log_as_it_grows_and_cannot_spoil_the_run(install, train, capsys):
     install(
         "watcher",

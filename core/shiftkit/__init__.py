@@ -1,12 +1,17 @@
 """Adapt image classifiers to new domains.
 
 This module holds the verbs, and what a plugin needs to describe its parts. It imports no torch;
-the base classes that parts implement are in `shiftkit.parts`.
+the base classes that parts implement are in `shiftkit.parts`. Plugins add verbs of their own,
+such as `shiftkit.verify`.
 """
 
 from shiftkit.api import check, evaluate, load, plugins, predict, recipes, run
+from shiftkit.data.classes import class_key
+from shiftkit.data.listing import Images
+from shiftkit.data.lists import as_cell, read_list
 from shiftkit.discovery.hooks import hookimpl
-from shiftkit.errors import ShiftkitError, did_you_mean
+from shiftkit.discovery.verbs import plugin_verb
+from shiftkit.errors import ShiftkitError, did_you_mean, some_of
 from shiftkit.recipe.spec import (
     AlignmentSpec,
     BackboneSpec,
@@ -25,12 +30,14 @@ from shiftkit.recipe.spec import (
     TransformSpec,
 )
 from shiftkit.recipe.table import RecipePath
+from shiftkit.runs.folder import replacing
 
 __all__ = [
     "AlignmentSpec",
     "BackboneSpec",
     "DatasetSpec",
     "HeadSpec",
+    "Images",
     "LossSpec",
     "MemorySpec",
     "NeckSpec",
@@ -44,13 +51,20 @@ __all__ = [
     "Spec",
     "TextPromptSpec",
     "TransformSpec",
+    "as_cell",
     "check",
+    "class_key",
     "did_you_mean",
     "evaluate",
     "hookimpl",
     "load",
     "plugins",
     "predict",
+    "read_list",
     "recipes",
+    "replacing",
     "run",
+    "some_of",
 ]
+
+__getattr__ = plugin_verb

@@ -23,6 +23,7 @@ class Plugin:
     parts: dict[str, type[Spec]] = field(default_factory=dict)
     recipes: dict[str, Path] = field(default_factory=dict)
     commands: list[Callable[..., None]] = field(default_factory=list)
+    verbs: dict[str, Callable[..., Any]] = field(default_factory=dict)
     observe: Callable[..., object] | None = None
     error: str | None = None
 
@@ -50,17 +51,19 @@ class Catalog:
         alone.add_hookspecs(hooks)
         alone.register(module)
         alone.check_pending()
-        parts, recipes, commands = (
+        parts, recipes, commands, verbs = (
             [item for answer in hook() for item in answer]
             for hook in (
                 alone.hook.shiftkit_parts,
                 alone.hook.shiftkit_recipes,
                 alone.hook.shiftkit_commands,
+                alone.hook.shiftkit_verbs,
             )
         )
         plugin.parts = {spec.registered_name(): spec for spec in parts}
         plugin.recipes = {path.stem: path for path in sorted(recipes)}
         plugin.commands = commands
+        plugin.verbs = {verb.__name__: verb for verb in verbs}
         plugin.observe = alone.hook.shiftkit_observe
 
     def part(self, name: str) -> type[Spec]:
@@ -68,6 +71,9 @@ class Catalog:
 
     def recipe(self, name: str) -> Path:
         return self._find("recipes", name)
+
+    def verb(self, name: str) -> Callable[..., Any]:
+        return self._find("verbs", name)
 
     def parts(self, kind: type[Spec] = Spec) -> dict[str, type[Spec]]:
         return {
@@ -78,7 +84,7 @@ class Catalog:
         }
 
     def _find(self, section: str, name: str) -> Any:
-        """Looks up `name` or `plugin:name` among the plugins' "parts" or "recipes"."""
+        """Looks up `name` or `plugin:name` among the plugins' "parts", "recipes" or "verbs"."""
         owner, _, short = name.rpartition(":")
         offers = {plugin.name: getattr(plugin, section) for plugin in self.plugins}
         owners = [each for each in offers if short in offers[each] and owner in ("", each)]

@@ -34,6 +34,12 @@ def shiftkit_commands() -> Iterable[Callable[..., None]]:
 
 
 @hookspec
+def shiftkit_verbs() -> Iterable[Callable[..., Any]]:
+    """Functions that Python reaches as `shiftkit.NAME`. Called once, at discovery."""
+    return ()
+
+
+@hookspec
 def shiftkit_observe(folder: Path, event: Mapping[str, Any]) -> None:
     """Called with each line of a run's `log.jsonl` as it is written.
 
