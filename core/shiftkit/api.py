@@ -47,7 +47,9 @@ def check(recipe: PathLike, **changes: Unpack[Changes]) -> Plan:
     """Validates a recipe, and the folders and lists that it names, without opening an image."""
     plan = _plan(recipe, changes)
     data = plan.recipe.data
-    if data.source and all(isinstance(d, str) for d in data.source + data.target + data.test):
+    if (data.source or plan.adapts_earlier) and all(
+        isinstance(d, str) for d in data.source + data.target + data.test
+    ):
         survey(plan)
     return plan
 

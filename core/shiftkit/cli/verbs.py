@@ -34,7 +34,7 @@ Device = Annotated[str | None, Option(metavar="NAME", help="auto, cpu, cuda or c
 Seed = Annotated[int | None, Option(metavar="N", help="Fixes every random choice.")]
 FromRun = Annotated[
     Path | None,
-    Option("--from", metavar="RUN", help="A finished run, which gets --source as its next task."),
+    Option("--from", metavar="RUN", help="A finished run to adapt, or to give its next task."),
 ]
 Assignments = Annotated[
     list[str] | None,

@@ -15,6 +15,8 @@ from shiftkit.recipe.schema import Recipe
 def settle_classes(plan: Plan, sources: Sequence[Listing]) -> tuple[tuple[str, ...], list[int]]:
     """The classes and, if the sources come in turn, how many are known after each."""
     recipe = plan.recipe
+    if plan.earlier and plan.adapts_earlier:
+        return plan.earlier.classes, []
     by_source = [_classes_of(listing) for listing in sources]
     if recipe.data.classes:
         by_source = [distinct_classes(recipe.data.classes, "data.classes")]

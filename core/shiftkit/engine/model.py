@@ -52,6 +52,8 @@ class Model:
         self.classes, self.preprocessing, self.device = classes, preprocessing, device
         self.precision = precision
         self.parts: dict[str, Any] = {}
+        # A classifier that is being adapted: it grows no more, and trains as it routes images.
+        self.finished: set[str] = set()
         self.memo = Memo(recipe)
         self.has_routes = any(spec.per_domain() for spec in recipe.model.specs().values())
         self._classifier = with_parts_read(recipe, recipe.model.specs())
@@ -97,9 +99,9 @@ class Model:
         self.memo.forget_values(["backbone"])
 
     def begin_episode(self, episode: Episode) -> None:
-        self.memo.first_live_domain = min(episode.domains, default=0)
+        self.memo.first_live_domain = 0 if self.finished else min(episode.domains, default=0)
         for name, part in self.parts.items():
-            if part.defines("begin_episode"):
+            if part.defines("begin_episode") and name not in self.finished:
                 reseed(self.recipe.seed, self.member, episode.number, name, "begin")
                 part.begin_episode(episode)
                 self.changed([name])

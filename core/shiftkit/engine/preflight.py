@@ -38,7 +38,8 @@ def _check_architecture(recipe: Recipe) -> None:
             )
 
 
-def check_trainable(recipe: Recipe, model: Model) -> None:
+def check_trainable(plan: Plan, model: Model) -> None:
+    recipe = plan.recipe
     for stage_name, stage in recipe.stages.items():
         place = f"stages.{stage_name}"
         if stage.renormalise and not model.batch_norms:
@@ -54,7 +55,7 @@ def check_trainable(recipe: Recipe, model: Model) -> None:
         if idle and len(idle) == len(trained):
             refuse(f"{place}.normalisers_only", "what trains has none. Choose a model that has.")
 
-    changed = parts_changed(recipe)
+    changed = parts_changed(recipe) | model.finished
     for name, spec in recipe.specs().items():
         if spec.kind in MUST_LEARN and model.parts[name].trainable() and name not in changed:
             refuse(

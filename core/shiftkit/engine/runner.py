@@ -46,10 +46,12 @@ def execute(
             Model, recipe, preprocessing=preprocessing, device=device, precision=precision
         )
         if earlier:
-            models = read_models(earlier.folder, earlier.manifest, recipe, build)
+            models = read_models(earlier.folder, earlier.manifest, recipe, build, plan.inherited())
+            for model in models if plan.adapts_earlier else ():
+                model.finished = set(plan.inherited())
         else:
             models = [build(data.known_by(each), member=n) for n, each in enumerate(plan.members())]
-        preflight.check_trainable(recipe, models[0])
+        preflight.check_trainable(plan, models[0])
         classifier = Classifier(models, data.classes, recipe.model.reject_label())
         manifest = describe_run(plan, classifier, catalog)
         manifest |= {"tasks": data.tasks} if data.tasks else {}

@@ -38,7 +38,8 @@ class Training:
         self.journal, self.progress = journal, progress
         self.models = classifier.models
         self.scenario = SCENARIOS[plan.recipe.scenario]
-        self.scoreboard = Scoreboard(classifier, data, plan.earlier.scores if plan.earlier else [])
+        earlier = plan.earlier.scores if plan.earlier and not plan.adapts_earlier else []
+        self.scoreboard = Scoreboard(classifier, data, earlier)
         # One pool for one set, so that passes over it are shared between stages.
         self.visible = cache(data.visible)
         self.chunks = cache(cut_into_chunks)
@@ -48,6 +49,8 @@ class Training:
         """Returns the metrics."""
         sizes = {number: len(each.pool) for number, each in self.data.domains["target"].items()}
         by_member = [self.plan.episodes(member, sizes) for member in range(len(self.models))]
+        if self.plan.adapts_earlier:
+            self._score("start", Episode(0, "source", {"source": ()}), self.progress)
         for _, group in groupby(zip(*by_member, strict=True), key=lambda each: each[0].sets):
             if len(chunks := list(group)) > 1:
                 self._run_chunks(chunks)

@@ -136,7 +136,7 @@ class View:
         A prediction with no router gets -1, for the last domain.
         """
         router = self._model.router
-        if not self._routed:
+        if not (self._routed or self._model.finished):
             return self.batch.domain
         if router is None:
             return torch.full_like(self.batch.domain, -1)

@@ -1,5 +1,7 @@
 """Refusing recipes whose tables are each valid but cannot work together."""
 
+from collections.abc import Collection
+
 from shiftkit.errors import did_you_mean, refuse
 from shiftkit.recipe import wiring
 from shiftkit.recipe.flow import Flow
@@ -9,15 +11,18 @@ from shiftkit.recipe.spec import AlignmentSpec
 from shiftkit.recipe.usage import Usage, place_of
 
 
-def check_wiring(recipe: Recipe, episodes: list[Episode]) -> None:
+def check_wiring(recipe: Recipe, episodes: list[Episode], finished: Collection[str] = ()) -> None:
+    """The `finished` parts are a classifier that an earlier run trained."""
     if recipe.stages and not episodes:
         refuse("stages", f"scenario '{recipe.scenario}' trains nothing. Choose another scenario.")
     if (episodes and not recipe.stages) or not (recipe.model.specs() or recipe.parts):
         missing = "stages" if episodes and not recipe.stages else "model"
         refuse(missing, 'it is missing. Write it, or build on a recipe with `extends = "NAME"`.')
     _check_model(recipe)
-    _check_routes(recipe, episodes)
+    if not finished:
+        _check_routes(recipe, episodes)
     usage = Usage(recipe)
+    usage.fitted.update(finished)
     for name, stage in recipe.stages.items():
         if stage.episodes == "target" and not any(map(stage.runs_in, episodes)):
             refuse(

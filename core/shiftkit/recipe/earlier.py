@@ -1,4 +1,4 @@
-"""A finished run that a recipe continues, as far as it can be known without its weights."""
+"""A finished run that a recipe starts from, as far as it can be known without its weights."""
 
 import json
 from collections.abc import Iterator, Mapping
@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
+from shiftkit.discovery.catalog import Catalog
 from shiftkit.errors import refuse
 from shiftkit.recipe import files
 from shiftkit.recipe.scenario import SCENARIOS
@@ -14,27 +15,22 @@ from shiftkit.runs.folder import RunFolder
 
 # What the saved weights were made for. The stages may change.
 FIXED_DATA = ("image_size", "resize", "crop", "mean", "std")
-FIXED = ("scenario", "model", "parts", "data")
 
 
 @dataclass(frozen=True)
 class Earlier:
+    """One whose sources came in turn, and which now gets more of them."""
+
     folder: RunFolder
     manifest: Mapping[str, Any]
     tables: files.Tables
-    scores: list[dict[str, Any]]
+    # The records that the new run's follow.
+    scores: list[files.Tables]
 
     @classmethod
-    def open(cls, path: str) -> Self:
+    def open(cls, path: str | Path) -> Self:
         folder = RunFolder(Path(path))
         manifest, tables = folder.read_manifest(), files.read_toml(folder.recipe)
-        if "tasks" not in manifest:
-            incremental = (name for name, each in SCENARIOS.items() if each.sources == "in-turn")
-            refuse(
-                "--from",
-                f"{path} is a '{tables.get('scenario')}' run. Only {' and '.join(incremental)} "
-                "runs can be continued.",
-            )
         return cls(folder, manifest, tables, json.loads(folder.metrics.read_bytes())["stages"])
 
     @property
@@ -46,13 +42,23 @@ class Earlier:
         """For each source: its number of `images`, and of the `classes` known once it came."""
         return self.manifest["tasks"]
 
-    def adopted_by(self, tables: files.Tables, recipe: Path) -> files.Tables:
+    def adopted_by(self, tables: files.Tables, recipe: Path, catalog: Catalog) -> files.Tables:
         """The recipe's tables, with the run's own backbone, seed and way of reading images."""
         own, scenario = self.tables, SCENARIOS.get(str(tables.get("scenario")))
-        if (scenario is None or scenario.sources != "in-turn") and recipe.stem != self.manifest[
-            "recipe"
-        ]:
-            refuse("--from", f"{recipe.stem} does not learn sources in turn. Use the run's recipe.")
+        in_turn = scenario is not None and scenario.sources == "in-turn"
+        if not in_turn and (recipe.stem != self.manifest["recipe"] or "tasks" not in self.manifest):
+            refuse(
+                "--from",
+                f"{recipe.stem} does not learn sources in turn, nor adapt without its source. "
+                "Use a recipe that does.",
+            )
+        if "tasks" not in self.manifest:
+            incremental = (name for name, each in SCENARIOS.items() if each.sources == "in-turn")
+            refuse(
+                "--from",
+                f"{self.folder.path} is a '{own.get('scenario')}' run. Only "
+                f"{' and '.join(incremental)} runs can learn another source.",
+            )
         data = {key: each for key, each in tables.get("data", {}).items() if key not in FIXED_DATA}
         if recipe.resolve() == self.folder.recipe.resolve():  # its images have been learnt
             data = {key: each for key, each in data.items() if not isinstance(each, list)}
@@ -66,30 +72,44 @@ class Earlier:
             "model": tables.get("model", {}) | {"backbone": own["model"]["backbone"]},
         }
 
-    def require_same_model(self, recipe: Recipe) -> None:
+    def settled(self, recipe: Recipe) -> Recipe:
+        """`recipe` as it will run, once it is known to fit the saved weights."""
         now, then = (
-            {key: tables[key] for key in FIXED}
-            | {"data": {key: tables["data"].get(key) for key in FIXED_DATA}}
+            {key: tables[key] for key in ("scenario", "model", "parts")}
             for tables in (recipe.to_tables(), self.tables)
         )
-        for place, here, there in _differences(now, then):
-            refuse(
-                place,
-                f"it is {_worded(here)} here, and {_worded(there)} in the run that --from "
-                f"continues. Make them alike, or give {self.folder.recipe} as the recipe.",
-            )
+        self._require_alike(recipe, now, then)
+        return recipe
 
+    def inherited(self, recipe: Recipe) -> list[str]:
+        """The parts that start from the run's state."""
+        return list(recipe.specs())
 
-def _differences(here: object, there: object, place: str = "") -> Iterator[tuple[str, Any, Any]]:
-    if isinstance(here, dict) and isinstance(there, dict):
+    def _require_alike(self, recipe: Recipe, now: files.Tables, then: files.Tables) -> None:
+        now, then = (
+            fixed | {"data": {key: tables["data"].get(key) for key in FIXED_DATA}}
+            for fixed, tables in ((now, recipe.to_tables()), (then, self.tables))
+        )
         # A file of weights may have moved. Those that the run did not store are checked by hash.
-        for key in (key for key in here | there if key != "weights"):
-            yield from _differences(here.get(key), there.get(key), f"{place}.{key}".lstrip("."))
+        for place, here, there in differences(now, then):
+            if not place.endswith(".weights"):
+                refuse(
+                    place,
+                    f"it is {here} here, and {there} in the run that --from continues. "
+                    f"Make them alike, or give {self.folder.recipe} as the recipe.",
+                )
+
+
+def differences(here: object, there: object, place: str = "") -> Iterator[tuple[str, str, str]]:
+    """Each dotted key at which two recipes' tables differ, with both values in words."""
+    if isinstance(here, dict) and isinstance(there, dict):
+        for key in here | there:
+            yield from differences(here.get(key), there.get(key), f"{place}.{key}".lstrip("."))
     elif here != there:
-        yield place, here, there
+        yield place, _worded(here), _worded(there)
 
 
 def _worded(value: object) -> str:
     if isinstance(value, dict):
-        value = value.get("use")
+        value = value.get("use", "a table")
     return "absent" if value is None else repr(value)

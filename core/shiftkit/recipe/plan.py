@@ -10,6 +10,7 @@ from typing import Any
 from shiftkit.discovery.catalog import Catalog
 from shiftkit.errors import ShiftkitError, refuse
 from shiftkit.recipe import files
+from shiftkit.recipe.adapted import Adapted
 from shiftkit.recipe.checks import check_wiring
 from shiftkit.recipe.earlier import Earlier
 from shiftkit.recipe.scenario import SCENARIOS, Episode
@@ -36,6 +37,15 @@ class Plan:
     recipe: Recipe
     earlier: Earlier | None = None
 
+    @property
+    def adapts_earlier(self) -> bool:
+        """Whether it has no source episode, and starts from a finished run's classifier."""
+        return isinstance(self.earlier, Adapted)
+
+    def inherited(self) -> list[str]:
+        """The parts that do not start afresh."""
+        return self.earlier.inherited(self.recipe) if self.earlier else []
+
     def members(self) -> list[tuple[int, ...]]:
         """The source domains of each model that the run trains."""
         sources = self._domains()[0]
@@ -51,7 +61,8 @@ class Plan:
             if most and size > most
         }
         scenario = SCENARIOS[self.recipe.scenario]
-        return scenario.episodes(self.members()[member], self._domains()[1], chunks)
+        episodes = scenario.episodes(self.members()[member], self._domains()[1], chunks)
+        return episodes[1:] if self.adapts_earlier else episodes
 
     def stages(self, episode: Episode) -> list[str]:
         return [name for name, stage in self.recipe.stages.items() if stage.runs_in(episode)]
@@ -60,6 +71,8 @@ class Plan:
         # A recipe can be checked before it has data, as if it had the least that it takes.
         data = self.recipe.data
         sources = data.tasks or len(data.source) or SCENARIOS[self.recipe.scenario].least_sources
+        if isinstance(self.earlier, Adapted):
+            sources = len(self.earlier.manifest["members"])
         first = len(self.earlier.tasks) if self.earlier else 0
         numbers = range(first, first + sources + (len(data.target) or 1))
         return tuple(numbers[:sources]), tuple(numbers[sources:])
@@ -68,7 +81,8 @@ class Plan:
         """The arguments that `run` still needs."""
         data, scenario = self.recipe.data, SCENARIOS[self.recipe.scenario]
         needed = {
-            "--source PATH": scenario.sources != "unseen" and not data.source,
+            "--source PATH": scenario.sources != "unseen"
+            and not (data.source or self.adapts_earlier),
             "--set data.classes=[cat,dog] (or --source PATH, to take their names from)": (
                 scenario.sources == "unseen" and not (data.source or data.classes)
             ),
@@ -100,9 +114,13 @@ def make_plan(
 
     tables = files.read_extended(path, catalog)
     run = absolute_path(dict(changes).get("from", tables.get("from")))
-    earlier = Earlier.open(run) if isinstance(run, str) else None
-    if earlier:
-        tables = earlier.adopted_by(tables, path)
+    earlier = None
+    if isinstance(run, str):
+        scenario = SCENARIOS.get(str(dict(changes).get("scenario", tables.get("scenario"))))
+        earlier = (Adapted if scenario and scenario.is_source_free else Earlier).open(run)
+        if isinstance(earlier, Adapted):
+            tables = files.without_built_in_targets(tables)
+        tables = earlier.adopted_by(tables, path, catalog)
     if (source := shorthands.get("source")) is not None:
         tables = files.without_built_in_targets(tables)
         if earlier or len(as_list(source)) > 1:  # each is then one task
@@ -113,11 +131,10 @@ def make_plan(
         )
     for key, value in changes:
         tables = files.assign(tables, key, value)
-    plan = Plan(path.stem, Recipe.parse(tables, catalog), earlier)
-    if earlier:
-        earlier.require_same_model(plan.recipe)
+    parsed = Recipe.parse(tables, catalog)
+    plan = Plan(path.stem, earlier.settled(parsed) if earlier else parsed, earlier)
     _check_domains(plan.recipe)
-    check_wiring(plan.recipe, plan.episodes())
+    check_wiring(plan.recipe, plan.episodes(), plan.inherited() if plan.adapts_earlier else ())
     return plan
 
 

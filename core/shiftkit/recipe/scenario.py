@@ -41,6 +41,10 @@ class Scenario:
     def is_continual(self) -> bool:
         return "in-turn" in (self.sources, self.targets)
 
+    @property
+    def is_source_free(self) -> bool:
+        return self.targets != "unseen" and not self.source_stays
+
     def episodes(
         self, sources: tuple[int, ...], targets: tuple[int, ...], chunks: Mapping[int, int]
     ) -> list[Episode]:

@@ -60,8 +60,13 @@ def stage_parts(recipe: Recipe, stage_name: str) -> list[str]:
     stage = recipe.stages[stage_name]
     names = [*recipe.model.specs(), *(f"{stage_name}/{loss}" for loss in stage.losses)]
     for stream in stage_streams(recipe, stage).values():
-        names += [*stream.draw, *stream.through, *filter(None, [stream.labels])]
+        names += parts_in(stream)
     return with_parts_read(recipe, names)
+
+
+def parts_in(stream: Stream) -> list[str]:
+    """The names in a stream that could be parts."""
+    return [*stream.draw, *stream.through, *filter(None, [stream.labels])]
 
 
 def parts_changed(recipe: Recipe) -> set[str]:

@@ -41,9 +41,17 @@ def write_weights(folder: RunFolder, models: Sequence[Model], frozen: Collection
 
 
 def read_models(
-    folder: RunFolder, manifest: Mapping[str, Any], recipe: Recipe, build: Callable[..., Model]
+    folder: RunFolder,
+    manifest: Mapping[str, Any],
+    recipe: Recipe,
+    build: Callable[..., Model],
+    only: Collection[str] | None = None,
 ) -> list[Model]:
-    """The run's models, each made by `build(classes, member=, restored=)` and then loaded."""
+    """The run's models, each made by `build(classes, member=, restored=)` and then loaded.
+
+    If `only` names some parts, the rest start afresh.
+    """
+    wanted = recipe.specs() if only is None else only
     if file_hash(folder.weights) != manifest["sha256"][folder.weights.name]:
         raise ShiftkitError(f"{folder.weights} is not the file that the run wrote. Copy it again.")
     state, frozen, models = load_file(folder.weights), manifest.get("frozen", {}), []
@@ -52,11 +60,11 @@ def read_models(
         # A loss that the run did not have starts afresh.
         restored = [
             name
-            for name in recipe.specs()
+            for name in wanted
             if name not in frozen and ("/" not in name or under(f"{name}.", own))
         ]
         model = build(tuple(member["classes"]), member=number, restored=restored)
-        for name in frozen.keys() & model.parts.keys():
+        for name in frozen.keys() & model.parts.keys() & set(wanted):
             _require_the_same(model.parts[name].pretrained, frozen[name], folder)
         try:
             model.load(own, [name for name in restored if name in model.parts])

@@ -1,0 +1,92 @@
+"""A recipe that adapts a finished run's classifier, which stands in for its own source episode."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from shiftkit.discovery.catalog import Catalog
+from shiftkit.errors import refuse
+from shiftkit.recipe import files, wiring
+from shiftkit.recipe.earlier import FIXED_DATA, Earlier
+from shiftkit.recipe.scenario import Episode
+from shiftkit.recipe.schema import Recipe
+
+SOURCE_EPISODE = Episode(0, "source", {"source": (0,)})
+TARGET_EPISODE = Episode(1, "target", {"target": (1,)})
+
+
+@dataclass(frozen=True)
+class Adapted(Earlier):
+    @property
+    def tasks(self) -> list[dict[str, int]]:
+        return []
+
+    def adopted_by(self, tables: files.Tables, recipe: Path, catalog: Catalog) -> files.Tables:
+        """The recipe's tables, around the run's classifier. Only a predictor may be its own."""
+        own = self.tables
+        if not self.classes:
+            refuse("--from", f"the run in {self.folder.path} trained no classifier. Name another.")
+        chosen = tables.get("model", {}).get("predictor")
+        predictor = {"predictor": chosen} if chosen else {}
+        stored = Recipe.parse({key: own.get(key, {}) for key in ("model", "parts")}, catalog)
+        read = wiring.with_parts_read(stored, stored.model.specs().keys() - predictor.keys())
+        parts = {name: own["parts"][name] for name in read if name in stored.parts}
+        dropped = (*FIXED_DATA, "source", "validation", "holdout", "classes", "splits")
+        data = {key: each for key, each in tables.get("data", {}).items() if key not in dropped}
+        return tables | {
+            "data": data | {key: own["data"][key] for key in FIXED_DATA if key in own["data"]},
+            "model": own["model"] | predictor,
+            "parts": tables.get("parts", {}) | parts,
+        }
+
+    def settled(self, recipe: Recipe) -> Recipe:
+        """`recipe` without what only its source episode would have used."""
+        if recipe.data.source:
+            refuse("data.source", "the run that --from names takes the source's place. Remove it.")
+        then = {key: each for key, each in self.tables["model"].items() if key != "predictor"}
+        now = {key: each for key, each in recipe.to_tables()["model"].items() if key != "predictor"}
+        self._require_alike(recipe, {"model": now}, {"model": then})
+
+        absent = {"neck"} - recipe.model.specs().keys()
+        stages = {
+            name: stage.model_copy(update={"train": _without(stage.train, absent)})
+            for name, stage in recipe.stages.items()
+            if stage.runs_in(TARGET_EPISODE)
+        }
+        later = recipe.model_copy(update={"stages": stages})
+        (streams, parts), (streams_left, parts_left) = _reached(recipe), _reached(later)
+        for stage in (each for each in recipe.stages.values() if each.runs_in(SOURCE_EPISODE)):
+            for name in stage.fit.keys() & parts_left & recipe.parts.keys():
+                refuse(
+                    f"parts.{name}",
+                    "it is fitted on the source, which a finished run does not hold. Give "
+                    "--source instead of --from, or choose another recipe.",
+                )
+        return later.model_copy(
+            update={
+                "streams": _without(recipe.streams, streams - streams_left),
+                "parts": _without(recipe.parts, parts - parts_left),
+            }
+        )
+
+    def inherited(self, recipe: Recipe) -> list[str]:
+        """The classifier, but for a predictor that is not the run's."""
+        names = recipe.model.specs().keys()
+        if recipe.to_tables()["model"].get("predictor") != self.tables["model"].get("predictor"):
+            return wiring.with_parts_read(recipe, names - {"predictor"})
+        return wiring.with_parts_read(recipe, names)
+
+
+def _reached(recipe: Recipe) -> tuple[set[str], set[str]]:
+    """The streams and the parts that its stages use."""
+    streams, parts = set[str](), set(recipe.model.specs())
+    for name, stage in recipe.stages.items():
+        whole_sets = filter(None, [stage.renormalise, *(fit.on for fit in stage.fit.values())])
+        behind = wiring.streams_behind(recipe, whole_sets)
+        streams |= {*wiring.stage_streams(recipe, stage), *behind}
+        parts |= {*wiring.stage_parts(recipe, name), *stage.fit}
+        parts |= {part for each in behind.values() for part in wiring.parts_in(each)}
+    return streams, set(wiring.with_parts_read(recipe, parts))
+
+
+def _without[Value](table: dict[str, Value], keys: set[str]) -> dict[str, Value]:
+    return {key: value for key, value in table.items() if key not in keys}
