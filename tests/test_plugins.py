@@ -11,6 +11,7 @@ from shiftkit import ShiftkitError
 from shiftkit.discovery import registry
 from shiftkit.discovery.catalog import installed
 from shiftkit.testing import check_part
+from shiftkit_basics import ArgmaxSpec
 from shiftkit_clip import TextContextSpec, TextHeadSpec
 from shiftkit_dualprompt import KeysSpec
 from shiftkit_ebtsa import LangevinSpec, PrototypeSpec
@@ -27,8 +28,10 @@ OPTIONS = {
     "clip": TINY_CLIP,
     "zero-shot": {"clip": TINY_CLIP},
     "random-ridge": {"width": 20},
+    "second-opinion": {"first": "own", "second": "own"},
 }
 READ = {
+    "second-opinion": {"own": ArgmaxSpec()},
     "key-match": {"router": KeysSpec()},
     "pool-match": {"pool": PromptPoolSpec()},
     "domain-cross-entropy": {"head": TextHeadSpec(prompt="words"), "words": TextContextSpec()},

@@ -1,5 +1,6 @@
 """Parts that belong to no one paper."""
 
+from collections.abc import Mapping
 from typing import Literal
 
 from pydantic import Field, NonNegativeInt, field_validator
@@ -97,6 +98,21 @@ class ArgmaxSpec(PseudoLabelerSpec):
     implementation = "shiftkit_basics.labelers:Argmax"
 
 
+class SecondOpinionSpec(PseudoLabelerSpec):
+    """One labeler's labels, corrected by another's."""
+
+    use: str = "second-opinion"
+    implementation = "shiftkit_basics.labelers:SecondOpinion"
+    fitted = True
+
+    first: str = Field(description="The labeler whose labels stand where the second has none")
+    second: str = Field(description="The labeler that corrects it; only a fit asks this one")
+    trust: float = Field(1.0, gt=0, le=1, description="The second's share where both have a label")
+
+    def reads(self) -> Mapping[str, type[Spec]]:
+        return dict.fromkeys((self.first, self.second), PseudoLabelerSpec)
+
+
 class CropFlipSpec(TransformSpec):
     """A random crop to the backbone's size, and a random mirror."""
 
@@ -179,6 +195,7 @@ def shiftkit_parts() -> list[type[Spec]]:
         MaskedCrossEntropySpec,
         EntropySpec,
         ArgmaxSpec,
+        SecondOpinionSpec,
         CropFlipSpec,
         ShiftRotateSpec,
         ResizedCropSpec,

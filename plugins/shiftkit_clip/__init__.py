@@ -37,6 +37,9 @@ class ClipSpec(BackboneSpec):
     config: dict[str, Any] = Field(
         {}, description="Entries of open_clip's model config to replace, for weights of your own"
     )
+    size: int | None = Field(
+        None, ge=1, description="Scale the run's images to this side, for this model alone"
+    )
 
     def gives(self) -> set[str]:
         return {"tokens", "prefixes", "text"}

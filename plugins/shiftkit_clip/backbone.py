@@ -25,9 +25,9 @@ def tokenise(texts: tuple[str, ...], device: torch.device) -> tuple[Tensor, Tens
 
 class Clip(Backbone[ClipSpec]):
     def __init__(self, spec: ClipSpec, setup: Setup) -> None:
-        super().__init__(spec, setup)
+        super().__init__(spec, setup, spec.size)
         found = models.find(spec)
-        self.network = models.build(found, setup.preprocessing.size)
+        self.network = models.build(found, self.setup.preprocessing.size)
         if spec.pretrained and not setup.restoring:
             self.pretrained = models.load_weights(self.network, spec, found)
         self.width, self.word_width = found.config["embed_dim"], self.network.transformer.width
@@ -40,12 +40,13 @@ class Clip(Backbone[ClipSpec]):
     def preprocessing(cls, spec: ClipSpec, size: tuple[int, int] | None) -> Preprocessing:
         found = models.find(spec)
         models.require_weights(spec, found)
-        if size:
+        if seen := (spec.size, spec.size) if spec.size else size:
             try:
-                models.outline(found, size).visual.eval()(torch.empty(1, 3, *size, device="meta"))
+                models.outline(found, seen).visual.eval()(torch.empty(1, 3, *seen, device="meta"))
             except (AssertionError, RuntimeError, TypeError, ValueError) as error:
+                place = "size" if spec.size else "data.image_size"
                 raise ShiftkitError(
-                    f"data.image_size: '{spec.name}' cannot take {size[0]}x{size[1]} images. "
+                    f"{place}: '{spec.name}' cannot take {seen[0]}x{seen[1]} images. "
                     f"Its own size is {models.preprocessing(found).size[0]}."
                 ) from error
         return models.preprocessing(found, size)

@@ -6,7 +6,6 @@ from torch import Tensor
 
 from shiftkit import ShiftkitError
 from shiftkit.parts import Labels, PseudoLabeler, Rows, Setup, Statistics, View
-from shiftkit_clip import models
 from shiftkit_clip.backbone import Clip
 from shiftkit_clip.context import class_texts
 from shiftkit_clip.head import cosine_logits
@@ -31,7 +30,7 @@ class ZeroShot(PseudoLabeler[ZeroShotSpec]):
         super().__init__(spec, setup)
         self.own = None
         if spec.clip != "backbone":
-            preprocessing = models.preprocessing(models.find(spec.clip))
+            preprocessing = Clip.preprocessing(spec.clip, None)
             self.own = Clip(spec.clip, replace(setup, preprocessing=preprocessing))
             self.pretrained = self.own.pretrained
 

@@ -24,32 +24,35 @@ class ReservoirSpec(MemorySpec):
         return {"images", "labels"}
 
 
-class ClassMeansSpec(HeadSpec):
+class ClosedFormSpec(HeadSpec):
+    fitted = True
+
+    stand_in: bool = Field(
+        False, description="A linear classifier answers while it trains, so that features can learn"
+    )
+
+    def fit_needs(self) -> set[str]:
+        return {"labels"}
+
+
+class ClassMeansSpec(ClosedFormSpec):
     """The cosine to each class's mean feature, over all that it has been fitted on."""
 
     use: str = "class-means"
     implementation = "shiftkit_incremental.closed_form:ClassMeans"
-    fitted = True
 
     scale: float = Field(20.0, gt=0, description="From cosines to logits; it changes no label")
 
-    def fit_needs(self) -> set[str]:
-        return {"labels"}
 
-
-class RandomRidgeSpec(HeadSpec):
+class RandomRidgeSpec(ClosedFormSpec):
     """RanPAC's head: ridge regression on a wide random projection of all it has been fitted on."""
 
     use: str = "random-ridge"
     implementation = "shiftkit_incremental.closed_form:RandomRidge"
-    fitted = True
 
     width: int = Field(10_000, ge=1, description="Of the projection; it stores width² doubles")
     ridge: float | None = Field(None, gt=0, description="By default, chosen anew at each fit")
     scale: float = Field(10.0, gt=0, description="From scores to logits; it changes no label")
-
-    def fit_needs(self) -> set[str]:
-        return {"labels"}
 
 
 class PromptPoolSpec(PromptSpec):

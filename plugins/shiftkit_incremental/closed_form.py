@@ -1,11 +1,11 @@
 """Heads that are solved from running sums, and so come out alike in any order of tasks."""
 
 import torch
-from torch import Tensor
-from torch.nn.functional import normalize
+from torch import Tensor, nn
+from torch.nn.functional import linear, normalize
 
 from shiftkit.parts import Head, Rows, Setup, Statistics
-from shiftkit_incremental import ClassMeansSpec, RandomRidgeSpec
+from shiftkit_incremental import ClassMeansSpec, ClosedFormSpec, RandomRidgeSpec
 
 RIDGES = tuple(10.0**power for power in range(-8, 9))
 # As a share of the Gram matrix's trace. A smaller ridge would be lost in its rounding.
@@ -45,7 +45,24 @@ def _targets(rows: Rows, classes: int) -> Tensor:
     return (rows.labels.soft(classes) * rows.labels.weight[:, None]).double()
 
 
-class ClassMeans(Head[ClassMeansSpec]):
+class ClosedForm[S: ClosedFormSpec](Head[S]):
+    """It knows a task's classes only once it is fitted, which is too late to train features by."""
+
+    def __init__(self, spec: S, setup: Setup) -> None:
+        super().__init__(spec, setup)
+        if spec.stand_in:  # the last column is the bias
+            self.stand_in = nn.Parameter(torch.zeros(len(setup.classes), setup.width + 1))
+
+    def solved(self, features: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def forward(self, features: Tensor, route: Tensor) -> Tensor:
+        if self.spec.stand_in and self.training:
+            return linear(features, self.stand_in[:, :-1], self.stand_in[:, -1])
+        return self.solved(features)
+
+
+class ClassMeans(ClosedForm[ClassMeansSpec]):
     sums: Tensor  # [K, D]; a cosine needs no counts
 
     def __init__(self, spec: ClassMeansSpec, setup: Setup) -> None:
@@ -55,11 +72,11 @@ class ClassMeans(Head[ClassMeansSpec]):
     def fit(self, rows: Rows) -> None:
         self.sums += _targets(rows, len(self.sums)).T @ rows.features.double()
 
-    def forward(self, features: Tensor, route: Tensor) -> Tensor:
+    def solved(self, features: Tensor) -> Tensor:
         return self.spec.scale * normalize(features) @ normalize(self.sums).float().T
 
 
-class RandomRidge(Head[RandomRidgeSpec]):
+class RandomRidge(ClosedForm[RandomRidgeSpec]):
     projection: Tensor  # [D, M]
     gram: Tensor  # [M, M]
     cross: Tensor  # [M, K]
@@ -91,5 +108,5 @@ class RandomRidge(Head[RandomRidgeSpec]):
         self.weight = ridge_weights(self.gram, self.cross, ridge).float().contiguous()
         return {"ridge": ridge}
 
-    def forward(self, features: Tensor, route: Tensor) -> Tensor:
+    def solved(self, features: Tensor) -> Tensor:
         return self.spec.scale * self.hidden(features) @ self.weight

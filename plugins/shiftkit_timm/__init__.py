@@ -19,6 +19,9 @@ class TimmSpec(BackboneSpec):
     weights: RecipePath | None = Field(
         None, description="A safetensors file of those weights, to read instead of downloading"
     )
+    size: int | None = Field(
+        None, ge=1, description="Scale the run's images to this side, for this model alone"
+    )
 
     def gives(self) -> set[str]:
         return {"tokens", "prefixes"}

@@ -1,5 +1,6 @@
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -17,14 +18,14 @@ from shiftkit_timm import TimmSpec, vit
 
 class Timm(Backbone[TimmSpec]):
     def __init__(self, spec: TimmSpec, setup: Setup) -> None:
-        super().__init__(spec, setup)
-        size = setup.preprocessing.size
+        super().__init__(spec, setup, spec.size)
+        size = self.setup.preprocessing.size
         if spec.pretrained and not setup.restoring:
             self.network = _create_pretrained(spec, size)
             self.pretrained = _file_read(spec)
         else:
             self.network = _create(spec, size)
-        self.width = _output_width(self.network, setup.preprocessing)
+        self.width = _output_width(self.network, self.setup.preprocessing)
         if vit.is_plain(self.network):
             self.tower = vit.as_tower(self.network)
             self.token_width, self.depth = self.width, len(self.tower.blocks)
@@ -50,12 +51,14 @@ class Timm(Backbone[TimmSpec]):
                 f"there is no file {spec.weights}" if spec.pretrained else "`pretrained` is off"
             )
             raise ShiftkitError(f"model.backbone.weights: {problem}. Mend or remove the key.")
-        if own.size != tuple(config.input_size[1:]):
+        seen = (spec.size, spec.size) if spec.size else own.size
+        if seen != tuple(config.input_size[1:]):
             try:
-                _output_width(_create(spec, own.size), own)
+                _output_width(_create(spec, seen), replace(own, size=seen))
             except (AssertionError, RuntimeError, TypeError, ValueError) as error:
+                place = "model.backbone.size" if spec.size else "data.image_size"
                 raise ShiftkitError(
-                    f"data.image_size: '{spec.name}' cannot take {own.size[0]}x{own.size[1]} "
+                    f"{place}: '{spec.name}' cannot take {seen[0]}x{seen[1]} "
                     f"images. Its own size is {config.input_size[1]}."
                 ) from error
         return own

@@ -1,4 +1,5 @@
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -31,7 +32,10 @@ class Backbone[S: Spec](Part[S]):
     mean: Tensor
     std: Tensor
 
-    def __init__(self, spec: S, setup: Setup) -> None:
+    def __init__(self, spec: S, setup: Setup, size: int | None = None) -> None:
+        """With `size`, it sees the run's images scaled to that many pixels a side."""
+        if size:
+            setup = replace(setup, preprocessing=replace(setup.preprocessing, size=(size, size)))
         super().__init__(spec, setup)
         for name in ("mean", "std"):
             values = torch.tensor(getattr(setup.preprocessing, name)).view(1, -1, 1, 1)
