@@ -8,6 +8,7 @@ import torch
 
 from shiftkit.data.batch import Labels
 from shiftkit.data.classes import class_key, class_numbers
+from shiftkit.data.extras import CAPTION, read_extras
 from shiftkit.data.listing import NO_LABEL, Listing
 from shiftkit.data.pool import Pool
 from shiftkit.data.preprocessing import Preprocessing
@@ -17,6 +18,7 @@ from shiftkit.data.survey import Survey
 from shiftkit.errors import ShiftkitError
 from shiftkit.progress import Progress
 from shiftkit.recipe.plan import Plan
+from shiftkit.recipe.scenario import SET_IS_LABELLED
 from shiftkit.recipe.schema import Recipe
 
 # Each group has a store of its own, so test images cannot even shift a training row's index.
@@ -91,6 +93,7 @@ def load_data(
     recipe, tasks = plan.recipe, list(plan.earlier.tasks if plan.earlier else ())
     first_row, first_target = sum(task["images"] for task in tasks), plan.members()[-1][-1] + 1
     first = {"source": len(tasks), "validation": len(tasks), "test": 0}
+    trained = {key for episode in plan.episodes() for key in episode.sets}
     total = sum(len(each) for listings in survey.listings.values() for each in listings)
     with progress.task("reading images", total) as advance:
         for keys in STORES:
@@ -98,9 +101,16 @@ def load_data(
             store = build_store([listing for _, _, listing in entries], preprocessing, advance)
             images = on_device_if_it_fits(store.images, device)
             unreadable |= store.unreadable
-            for (key, number, listing), shelf in zip(entries, store.shelves, strict=True):
+            shelved = list(zip(entries, store.shelves, strict=True))
+            extras = {}
+            if recipe.data.has_extras() and "source" in keys:
+                read = [(key, each.subset(shelf.positions)) for (key, _, each), shelf in shelved]
+                read = [(key, listing) for key, listing in read if key in trained]
+                extras = _read_extras(recipe, read, preprocessing, progress)
+            for (key, number, listing), shelf in shelved:
                 number += first.get(key, first_target)
                 pool = Pool.unlabelled(images, shelf.rows, number, device, first_row)
+                pool = replace(pool, extras=extras) if key in trained else pool
                 name, readable = _short_name(listing.origin), listing.subset(shelf.positions)
                 domains[key][number] = Domain(name, pool, readable, shelf.digests)
 
@@ -118,6 +128,24 @@ def load_data(
     if survey.classes:
         _set_aside(domains, recipe, survey.classes)
     return RunData(survey.classes, domains, unreadable, survey, tasks)
+
+
+def _read_extras(
+    recipe: Recipe,
+    listings: Sequence[tuple[str, Listing]],
+    preprocessing: Preprocessing,
+    progress: Progress,
+) -> dict[str, torch.Tensor]:
+    """For the listings that lead the store, each with its key under `[data]`."""
+    # A caption usually names the class, so a set whose labels are hidden has none.
+    captioned = [SET_IS_LABELLED[key] for key, _ in listings]
+    extras = read_extras([each for _, each in listings], recipe.data, preprocessing, captioned)
+    if CAPTION in extras and not extras[CAPTION].any():
+        progress.say(
+            "No image has a caption. To give them some, add a metadata.jsonl with the columns "
+            "file_name and text, or sort them into class folders."
+        )
+    return extras
 
 
 def _set_aside(

@@ -3,7 +3,7 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from itertools import takewhile
 
 from shiftkit.data.classes import folded
@@ -25,18 +25,29 @@ def is_image_name(name: str) -> bool:
 
 def read_folder(root: str, classes: Collection[str] | None) -> list[tuple[str, str | None]]:
     """Each image's path and label. Without `classes`, its subfolders define them."""
-    images = list(_walk(root, (), frozenset()))
-    branches = {folders for _, folders in images}
+    images = list(walk(root, is_image_name))
+    labels = labels_by_folder(root, [folders for _, folders in images], classes)
+    return [(path, label) for (path, _), label in zip(images, labels, strict=True)]
+
+
+def labels_by_folder(
+    root: str, places: Sequence[Folders], classes: Collection[str] | None
+) -> list[str | None]:
+    """The label of each image, from the folders that lead to it."""
+    branches = set(places)
     level = (
         _defining_level(root, branches) if classes is None else _matching_level(branches, classes)
     )
-    return [
-        (path, folders[level] if level is not None and level < len(folders) else None)
-        for path, folders in images
-    ]
+    return [each[level] if level is not None and level < len(each) else None for each in places]
 
 
-def _walk(path: str, folders: Folders, above: frozenset[str]) -> Iterator[tuple[str, Folders]]:
+def walk(
+    path: str,
+    wanted: Callable[[str], bool],
+    folders: Folders = (),
+    above: frozenset[str] = frozenset(),
+) -> Iterator[tuple[str, Folders]]:
+    """Each file whose name is `wanted`, with the folders that lead to it."""
     real = os.path.realpath(path)
     if real in above:  # a link back to a folder that we are inside
         return
@@ -44,8 +55,8 @@ def _walk(path: str, folders: Folders, above: frozenset[str]) -> Iterator[tuple[
         if entry.name.startswith(".") or entry.name == "__MACOSX":
             continue
         if entry.is_dir():
-            yield from _walk(entry.path, (*folders, entry.name), above | {real})
-        elif is_image_name(entry.name):
+            yield from walk(entry.path, wanted, (*folders, entry.name), above | {real})
+        elif wanted(entry.name):
             yield entry.path, folders
 
 

@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from shiftkit.data.classes import class_key, class_numbers
-from shiftkit.data.folders import is_image_name, read_folder
-from shiftkit.data.lists import read_list
+from shiftkit.data.folders import is_image_name, labels_by_folder, read_folder
+from shiftkit.data.lists import LABEL_HEADINGS, read_list
+from shiftkit.data.metadata import Record, read_metadata
 from shiftkit.errors import ShiftkitError, some_of
 from shiftkit.recipe.spec import DatasetSpec
 
@@ -29,13 +30,17 @@ class Listing:
     origin: str
     images: Sequence[PathOrImage]
     labels: Sequence[str | None]
+    # Each image's line of metadata, if that was read.
+    records: Sequence[Record] = ()
 
     def __len__(self) -> int:
         return len(self.images)
 
     def subset(self, positions: Sequence[int]) -> Listing:
-        images, labels = self.images, self.labels
-        return Listing(self.origin, [images[i] for i in positions], [labels[i] for i in positions])
+        def chosen[Item](column: Sequence[Item]) -> list[Item]:
+            return [column[position] for position in positions] if column else []
+
+        return Listing(self.origin, chosen(self.images), chosen(self.labels), chosen(self.records))
 
     def names(self) -> list[str]:
         """Each image's path, or its position if it has none."""
@@ -68,13 +73,20 @@ class Listing:
             raise ShiftkitError(f"{reason} Name its class folders or labels after them.")
 
 
-def list_images(images: Images | DatasetSpec, classes: Sequence[str] | None = None) -> Listing:
-    """Lists images. Without `classes`, a folder's own subfolders define them."""
+def list_images(
+    images: Images | DatasetSpec, classes: Sequence[str] | None = None, with_metadata: bool = False
+) -> Listing:
+    """Lists images. Without `classes`, a folder's own subfolders define them.
+
+    If it is read `with_metadata` and has some, that names the images, since the rest may be maps.
+    """
     entries: Sequence[tuple[PathOrImage, str | None]]
     if isinstance(images, DatasetSpec):
         origin, entries = images.title(), list(images.load_class()(images).labelled_images())
     elif isinstance(images, str | os.PathLike):
         origin = str(Path(images).expanduser())
+        if with_metadata and (described := read_metadata(origin)):
+            return _list_described(origin, described, classes)
         entries = _read_path(origin, classes)
     else:
         origin = "the sequence"
@@ -103,6 +115,17 @@ def list_split(folder: str, template: str) -> Listing:
     if not images:
         raise ShiftkitError(f"{path} names no images. Check it.")
     return Listing(folder, images, [Path(image).parent.name for image in images])
+
+
+def _list_described(
+    origin: str, described: Sequence[tuple[str, Record]], classes: Sequence[str] | None
+) -> Listing:
+    paths, records = zip(*described, strict=True)
+    labels = [record.first_of(LABEL_HEADINGS) for record in records]
+    if not any(labels) and os.path.isdir(origin):
+        folders = [Path(os.path.relpath(path, origin)).parts[:-1] for path in paths]
+        labels = labels_by_folder(origin, folders, classes)
+    return Listing(origin, paths, labels, records)
 
 
 def _read_path(path: str, classes: Sequence[str] | None) -> list[tuple[str, str | None]]:

@@ -70,7 +70,7 @@ def read_list(path: str, root: str | None = None) -> list[tuple[str, str | None]
             )
         if label and label.startswith("'") and FORMULA.match(label):
             label = label[1:]
-        if labels.setdefault(_resolve(name, root), label) != label:
+        if labels.setdefault(resolve(name, root), label) != label:
             raise ShiftkitError(f"{path}, line {line}: {name} has two labels. Keep one line.")
     return list(labels.items())
 
@@ -79,7 +79,7 @@ def _names_image(row: Row) -> bool:
     return any(map(is_image_name, row))
 
 
-def _resolve(name: str, root: str) -> str:
+def resolve(name: str, root: str) -> str:
     name = os.path.expanduser(name.replace("\\", "/"))
     return os.path.join(root, name.removeprefix("./"))
 
@@ -97,7 +97,7 @@ def _split(text: str, root: str) -> list[Row]:
     def evidence(delimiter: str | None) -> tuple[int, int, int]:
         sample = [row for row in rows(opening, delimiter) if _names_image(row)]
         names = [next(filter(is_image_name, row)) for row in sample]
-        on_disk = sum(os.path.isfile(_resolve(name, root)) for name in names)
+        on_disk = sum(os.path.isfile(resolve(name, root)) for name in names)
         return on_disk, len(names), sum(len(row) > 1 for row in sample)
 
     opening = "\n".join(text.split("\n", 100)[:100])

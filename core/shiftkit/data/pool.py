@@ -1,7 +1,7 @@
 """Sets of rows to draw batches from, which share the store's pixels rather than copy them."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 import torch
 from torch import Tensor
@@ -15,6 +15,8 @@ class Pool:
     # If given, the rows have no images of their own, and each one's is store[index − first].
     store: Tensor | None = None
     first: int = 0
+    # Captions and maps, in the store's order.
+    extras: Mapping[str, Tensor] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -26,7 +28,11 @@ class Pool:
         # Gathering in the store's own layout copies whole images and stays channels-last.
         places = (batch.index - self.first).to(self.store.device)
         pixels = self.store.permute(0, 2, 3, 1).index_select(0, places)
-        return batch.replace(images=pixels.to(batch.index.device).permute(0, 3, 1, 2))
+        device = batch.index.device
+        extras = {name: each[places.cpu()].to(device) for name, each in self.extras.items()}
+        return batch.replace(
+            images=pixels.to(device).permute(0, 3, 1, 2), extras={**batch.extras, **extras}
+        )
 
     def subset(self, positions: Tensor | slice) -> Pool:
         return replace(self, rows=self.rows[positions])

@@ -90,7 +90,7 @@ def _check_hidden_labels(
 def _listings(data: Data, key: str, classes: Sequence[str] | None) -> list[Listing]:
     given, template = getattr(data, key), getattr(data.splits, key, None)
     if template is None or (given and key in SPLIT_OF):
-        return [list_images(domain, classes) for domain in given]
+        return [list_images(domain, classes, data.has_extras()) for domain in given]
     folders = getattr(data, SPLIT_OF.get(key, key))
     if not all(isinstance(each, str) and os.path.isdir(each) for each in folders):
         raise ShiftkitError(

@@ -65,7 +65,10 @@ class Model:
         services = (self.parts.__getitem__, self.autocast, self.once)
         setup = Setup(self.classes, self.preprocessing, 0, self.device, False, *services)
         # A part that reads the backbone's output cannot be sized by the neck's.
-        for name in dict.fromkeys(["backbone", "router", *recipe.model.prompts, "neck", *names]):
+        first = ["backbone", "router", *recipe.model.prompts, "neck", *recipe.model.specs()]
+        # The rest come after the parts that they read, and so may be sized by them.
+        rest = sorted(names, key=lambda name: len(with_parts_read(recipe, [name])))
+        for name in dict.fromkeys([*first, *rest]):
             if name in names:
                 reseed(recipe.seed, self.member, name)
                 own = replace(setup, restoring=name in restored)

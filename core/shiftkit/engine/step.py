@@ -75,7 +75,19 @@ class Step:
 
 def _successor(view: View, batch: Batch) -> View:
     """A view of what a transform made. Unless it gave new labels, the old ones carry over."""
-    successor = view.of(batch)
+    successor = view.of(_without_stale_maps(view.batch, batch))
     if batch.labels is view.batch.labels:
         return successor.labelled_by(lambda _: view.labels)
     return successor
+
+
+def _without_stale_maps(before: Batch, after: Batch) -> Batch:
+    """A map that a transform passed over may no longer line up with its image."""
+    kept = {
+        name: values
+        for name, values in after.extras.items()
+        if values.ndim != 4
+        or values is not before.extras.get(name)
+        or after.images is before.images
+    }
+    return after.replace(extras=kept)

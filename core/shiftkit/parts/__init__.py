@@ -1,6 +1,7 @@
 """The base class of each extension point, and the values that parts receive and return."""
 
-from shiftkit.data.batch import Batch, Labels
+from shiftkit.data.batch import Batch, Labels, as_float
+from shiftkit.data.extras import decode_texts
 from shiftkit.data.images import read_images
 from shiftkit.data.preprocessing import Preprocessing
 from shiftkit.engine.rows import Rows
@@ -53,7 +54,9 @@ __all__ = [
     "Transform",
     "View",
     "WholeSetLabeler",
+    "as_float",
     "as_grey",
+    "decode_texts",
     "entropy",
     "pick",
     "rank_in_class",

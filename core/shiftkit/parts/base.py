@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
+from PIL.Image import Image
 from torch import Tensor, nn
 
 from shiftkit.data.preprocessing import Preprocessing
@@ -88,6 +89,13 @@ class Part[S: Spec](Resizable):
 
     def observe(self, step: Step) -> None:
         """Called without gradients after each step of a stage that uses the part."""
+
+    def pictures(self) -> Mapping[str, Image]:
+        """Asked once the run has trained. The report shows each under its title."""
+        return {}
+
+    def export(self, folder: Path) -> None:
+        """Called then too, to write it in another library's format. `folder` is not yet made."""
 
 
 def _take_saved_shapes(part: nn.Module, state: Mapping[str, Any], prefix: str, *_: Any) -> None:

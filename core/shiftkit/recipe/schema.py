@@ -117,6 +117,12 @@ class Data(Table):
     mean: tuple[float, float, float] | None = None
     std: tuple[PositiveFloat, PositiveFloat, PositiveFloat] | None = None
     skip_unreadable: bool = False
+    captions: str | None = None
+    caption_column: str | None = None
+    maps: OneOrMore[str] = []
+
+    def has_extras(self) -> bool:
+        return self.captions is not None or bool(self.maps)
 
     def has_target_labels(self) -> bool:
         return bool(self.labelled_target or self.splits.labelled_target or self.shots)

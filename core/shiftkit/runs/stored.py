@@ -4,7 +4,7 @@ import json
 import platform
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
-from functools import partial
+from functools import cached_property, partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,9 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from shiftkit.api import PathLike
+from shiftkit.data.batch import Batch
 from shiftkit.data.domains import describe_unreadable
+from shiftkit.data.extras import read_batch
 from shiftkit.data.listing import Images, Listing, list_images
 from shiftkit.data.preprocessing import Preprocessing
 from shiftkit.discovery.catalog import Catalog
@@ -25,11 +27,12 @@ from shiftkit.evaluation.scores import Scores, score
 from shiftkit.progress import Progress
 from shiftkit.recipe.files import read_toml
 from shiftkit.recipe.plan import Plan
-from shiftkit.recipe.schema import Recipe
+from shiftkit.recipe.schema import Data, Recipe
 from shiftkit.runs.folder import FORMAT, RunFolder, write_json
 from shiftkit.runs.weights import file_hash, frozen_hub_weights, read_models, write_weights
 
 LIBRARIES = ("shiftkit", "torch", "numpy", "pillow")
+EXTRAS_KEYS = ("captions", "caption_column", "maps")
 
 
 class Run:
@@ -40,6 +43,23 @@ class Run:
         self.classes = classifier.classes
         self.metrics: dict[str, Any] = json.loads(folder.metrics.read_bytes())
         self._classifier = classifier
+
+    @cached_property
+    def parts(self) -> Mapping[str, Any]:
+        """Its trained parts by their names in the recipe. Those beside the classifier load now."""
+        model, folder = self._classifier.models[0], RunFolder(self.folder)
+        recipe = model.recipe
+        if not recipe.parts.keys() <= model.parts.keys():
+            build = partial(Model, recipe, preprocessing=model.preprocessing, device=model.device)
+            with tuned_and_repeatable(model.device):
+                model = read_models(folder, folder.read_manifest(), recipe, build)[0]
+        return {name: model.parts[name] for name in (*recipe.model.specs(), *recipe.parts)}
+
+    def read(self, images: Images) -> tuple[list[str], Batch]:
+        """The images' names, and their rows as the run's parts take them, on the CPU."""
+        tables = read_toml(RunFolder(self.folder).recipe).get("data", {})
+        data = Data.parse({key: tables.get(key, False) for key in EXTRAS_KEYS})
+        return read_batch(images, self._classifier.preprocessing, data)
 
     def __repr__(self) -> str:
         return f"Run('{self.folder}')"
