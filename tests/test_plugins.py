@@ -109,7 +109,7 @@ def test_a_clash_names_both_sides(install):
 
 
 def test_a_missing_part_says_what_to_install(monkeypatch):
-    known = {"far": {"distribution": "shiftkit-far", "parts": ["telescope"]}}
+    known = {"far": registry.Entry(name="far", distribution="shiftkit-far", parts=["telescope"])}
     monkeypatch.setattr(registry, "known_plugins", lambda: known)
     with pytest.raises(ShiftkitError, match="pip install shiftkit-far"):
         shiftkit.check("shot", set=["model.head.use=telescope"])

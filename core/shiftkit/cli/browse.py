@@ -1,18 +1,20 @@
-"""The commands that show what is installed."""
+"""The commands that show the installed recipes and parts."""
 
 import json
 import shutil
+from dataclasses import asdict, astuple
 from pathlib import Path
 from typing import Annotated
 
 import typer
-from typer import Argument
+from typer import Argument, Option
 
 import shiftkit
 from shiftkit.cli.tables import show_table
 from shiftkit.cli.verbs import AsJson, RecipeName
+from shiftkit.discovery import reference
 from shiftkit.discovery.catalog import installed
-from shiftkit.discovery.registry import known_plugins
+from shiftkit.discovery.json_schema import recipe_schema
 from shiftkit.errors import ShiftkitError
 from shiftkit.recipe import files
 
@@ -28,11 +30,15 @@ def list_by_default(context: typer.Context) -> None:
 @recipes.command("list")
 def list_recipes() -> None:
     """List the installed recipes."""
-    rows = [
-        (name, files.read_toml(path).get("description", ""))
-        for name, path in sorted(shiftkit.recipes().items())
-    ]
+    rows = [(name, _description(path)) for name, path in sorted(shiftkit.recipes().items())]
     show_table(("recipe", "what it does"), rows)
+
+
+def _description(recipe: Path) -> str:
+    try:
+        return files.read_toml(recipe).get("description", "")
+    except (ShiftkitError, OSError) as error:  # one plugin's fault must not hide the rest
+        return f"cannot be read: {error}"
 
 
 @recipes.command()
@@ -64,56 +70,40 @@ def copy(
     print(f"Copied to {destination}")
 
 
-def parts(name: Annotated[str | None, Argument(metavar="[NAME]")] = None) -> None:
-    """List the installed parts, or show one's options."""
-    if name is None:
-        rows = sorted((spec.kind, use, spec.summary()) for use, spec in installed().parts().items())
+def parts(
+    name: Annotated[str | None, Argument(metavar="[NAME]", help="A part, or a kind.")] = None,
+    as_json: AsJson = False,
+    markdown: Annotated[bool, Option("--markdown", help="Print the reference page.")] = False,
+) -> None:
+    """List the installed parts, or show one's options and needs."""
+    catalog = installed()
+    every = catalog.parts()
+    of_kind = {use: spec for use, spec in every.items() if name in (None, spec.kind)}
+    if markdown:
+        print(reference.markdown(catalog), end="")
+    elif name is not None and (name in every or not of_kind):
+        _show_part(reference.describe(name, catalog), as_json)
+    elif as_json:
+        print(json.dumps([asdict(reference.describe(use, catalog)) for use in of_kind], indent=2))
+    else:
+        rows = sorted((spec.kind, use, spec.summary()) for use, spec in of_kind.items())
         show_table(("kind", "part", "what it does"), rows)
-        return
-    spec = installed().part(name)
-    print(f"{name} ({spec.kind}): {spec.summary()}")
-    options = [
-        (key, "required" if field.is_required() else _toml(field.default), field.description or "")
-        for key, field in spec.model_fields.items()
-        if key != "use"
-    ]
-    if options:
-        show_table(("option", "default", "meaning"), options)
 
 
-def _toml(default: object) -> str:
-    return json.dumps(default) if isinstance(default, str | int | float | tuple | list) else ""
-
-
-def plugins(as_json: AsJson = False) -> None:
-    """List the installed plugins, and known ones that are not."""
-    entries = {
-        name: {"name": name, "installed": False, "version": None, "error": None, **known}
-        for name, known in known_plugins().items()
-    }
-    listed = [
-        entries.pop(plugin.name, {})
-        | {
-            "name": plugin.name,
-            "installed": True,
-            "distribution": plugin.distribution,
-            "version": plugin.version,
-            "error": plugin.error,
-            "parts": list(plugin.parts),
-            "recipes": list(plugin.recipes),
-        }
-        for plugin in shiftkit.plugins()
-    ] + list(entries.values())
+def _show_part(page: reference.PartPage, as_json: bool) -> None:
     if as_json:
-        print(json.dumps(listed, indent=2))
+        print(json.dumps(asdict(page), indent=2))
         return
-    rows = [
-        (
-            each["name"],
-            f"{each['distribution']} {each['version'] or '(not installed)'}",
-            f"failed to load: {each['error']}" if each["error"] else ", ".join(each["parts"]),
-            ", ".join(each["recipes"]),
-        )
-        for each in listed
-    ]
-    show_table(("plugin", "from", "parts", "recipes"), rows)
+    print(f"{page.name} ({page.kind}, from the plugin {page.plugin}): {page.summary}")
+    print(f"Goes under: {page.place}")
+    print(f"Needs: {'; '.join(page.needs) or 'nothing in particular'}")
+    if page.gives:
+        print(f"Gives: {'; '.join(page.gives)}")
+    if page.options:
+        print()
+        show_table(("option", "takes", "default", "meaning"), map(astuple, page.options))
+
+
+def schema() -> None:
+    """Print a JSON Schema of recipes, for an editor's completion."""
+    print(json.dumps(recipe_schema(installed()), indent=2))

@@ -1,117 +1,156 @@
-"""The installed plugins, and their parts and recipes by name."""
+"""The installed plugins, and which of them a name means."""
 
+import json
+from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
 from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Any
 
-import pluggy
-
-from shiftkit.discovery import hooks
-from shiftkit.discovery.registry import distribution_of
+from shiftkit.discovery import loose_files, registry
+from shiftkit.discovery.plugin import BUNDLED, Plugin, canonical
 from shiftkit.errors import ShiftkitError, did_you_mean
 from shiftkit.recipe.spec import Spec
-
-
-@dataclass
-class Plugin:
-    name: str
-    distribution: str = ""
-    version: str = ""
-    parts: dict[str, type[Spec]] = field(default_factory=dict)
-    recipes: dict[str, Path] = field(default_factory=dict)
-    commands: list[Callable[..., None]] = field(default_factory=list)
-    verbs: dict[str, Callable[..., Any]] = field(default_factory=dict)
-    observe: Callable[..., object] | None = None
-    error: str | None = None
+from shiftkit.recipe.table import FileText
 
 
 class Catalog:
     def __init__(self) -> None:
         self.plugins: list[Plugin] = []
 
-    def add(self, plugin: Plugin, load: Callable[[], object]) -> None:
-        """Fills `plugin` from its module. A broken one keeps its error and offers nothing."""
-        try:
-            self._register(plugin, load())
-        except Exception as error:
-            plugin.error = f"{type(error).__name__}: {error}"
+    def add(self, plugin: Plugin, import_module: Callable[[], object]) -> None:
+        plugin.load(import_module)
+        self.include(plugin)
+
+    def include(self, plugin: Plugin) -> None:
+        """Adds a plugin that is loaded, under a name of its own so that `NAME:part` is clear."""
+        taken = {each.name for each in self.plugins}
+        if plugin.name in taken:
+            plugin.name = plugin.origin
+        while plugin.name in taken:
+            plugin.name += "-2"
         self.plugins.append(plugin)
 
-    def _register(self, plugin: Plugin, module: object) -> None:
-        interface = getattr(module, "SHIFTKIT_INTERFACE", None)
-        if interface != hooks.INTERFACE:
-            raise ShiftkitError(
-                f"its SHIFTKIT_INTERFACE is {interface}, and this shiftkit's is {hooks.INTERFACE}"
-            )
-        # Alone in a manager, its answers and its faults can be told from other plugins'.
-        alone = pluggy.PluginManager("shiftkit")
-        alone.add_hookspecs(hooks)
-        alone.register(module)
-        alone.check_pending()
-        parts, recipes, commands, verbs = (
-            [item for answer in hook() for item in answer]
-            for hook in (
-                alone.hook.shiftkit_parts,
-                alone.hook.shiftkit_recipes,
-                alone.hook.shiftkit_commands,
-                alone.hook.shiftkit_verbs,
-            )
-        )
-        plugin.parts = {spec.registered_name(): spec for spec in parts}
-        plugin.recipes = {path.stem: path for path in sorted(recipes)}
-        plugin.commands = commands
-        plugin.verbs = {verb.__name__: verb for verb in verbs}
-        plugin.observe = alone.hook.shiftkit_observe
-
     def part(self, name: str) -> type[Spec]:
-        return self._find("parts", name)
+        return self.owner("parts", name).parts[_short(name)]
 
     def recipe(self, name: str) -> Path:
-        return self._find("recipes", name)
+        return self.owner("recipes", name).recipes[_short(name)]
 
     def verb(self, name: str) -> Callable[..., Any]:
-        return self._find("verbs", name)
+        return self.owner("verbs", name).verbs[_short(name)]
 
     def parts(self, kind: type[Spec] = Spec) -> dict[str, type[Spec]]:
+        return {name: spec for name, spec in self.offers("parts").items() if issubclass(spec, kind)}
+
+    def offers(self, section: str) -> dict[str, Any]:
+        """All "parts", "recipes", "commands" or "verbs". Names that clash are `plugin:name`."""
+        counts = Counter(name for plugin in self.plugins for name in getattr(plugin, section))
         return {
-            name: spec
+            name if counts[name] == 1 else f"{plugin.name}:{name}": item
             for plugin in self.plugins
-            for name, spec in plugin.parts.items()
-            if issubclass(spec, kind)
+            for name, item in getattr(plugin, section).items()
         }
 
-    def _find(self, section: str, name: str) -> Any:
-        """Looks up `name` or `plugin:name` among the plugins' "parts", "recipes" or "verbs"."""
-        owner, _, short = name.rpartition(":")
-        offers = {plugin.name: getattr(plugin, section) for plugin in self.plugins}
-        owners = [each for each in offers if short in offers[each] and owner in ("", each)]
-        if len(owners) == 1:
-            return offers[owners[0]][short]
-        if owners:
-            choices = " or ".join(f"'{each}:{short}'" for each in owners)
-            raise ShiftkitError(f"several plugins offer '{short}'. Write {choices}.")
+    def origin(self, spec: Spec) -> str:
+        """Where the part comes from, for the manifest."""
+        return next(each.origin for each in self.plugins if type(spec) in each.parts.values())
 
-        known = {each for offer in offers.values() for each in offer}
-        distribution = None if short in known else distribution_of(section, short)
-        remedy = (
-            f"It comes with `pip install {distribution}`."
-            if distribution
-            else did_you_mean(short, known)
-        )
-        if broken := [plugin.name for plugin in self.plugins if plugin.error]:
+    def lasting_name(self, name: str) -> str:
+        """`name` as a run stores it: there, a name that clashes means the bundled part."""
+        owner = self.owner("parts", name)
+        clashes = sum(name in plugin.parts for plugin in self.plugins) > 1
+        return f"{owner.name}:{name}" if clashes and owner.origin != BUNDLED else name
+
+    def owner(self, section: str, name: str) -> Plugin:
+        """The plugin that `name` or `package:name` means."""
+        prefix, _, short = name.rpartition(":")
+        owners = [plugin for plugin in self.plugins if short in getattr(plugin, section)]
+        folder = name.folder if isinstance(name, FileText) else None
+        run = _origins_of_run(folder) if folder and section == "parts" else None
+        origin = (run or {}).get(name)
+        if prefix:
+            by_name = [each for each in owners if each.name == prefix]
+            owners = by_name or [each for each in owners if each.origin == canonical(prefix)]
+        if origin and not loose_files.is_loose(origin):  # no other package may stand in for it
+            owners = [each for each in owners if each.origin == origin]
+        if len(owners) > 1:
+            if run is not None or section == "verbs":
+                meant = [origin or BUNDLED]
+            else:
+                meant = self._meant_by_recipes_in(folder)
+            groups = ([each for each in owners if each.origin == one] for one in meant)
+            owners = next(filter(None, groups), owners)
+        if not owners:
+            raise ShiftkitError(self._missing(section, name, origin))
+        if len(owners) > 1:
+            sides = " and by ".join(each.origin for each in owners)
+            choices = " or ".join(f"'{each.name}:{short}'" for each in owners)
+            raise ShiftkitError(f"'{short}' is offered by {sides}. Write {choices}.")
+        return owners[0]
+
+    def _meant_by_recipes_in(self, folder: Path | None) -> list[str]:
+        """A plugin's recipe means its own parts, or else those of the packages that it needs."""
+        for plugin in self.plugins:
+            if plugin.distribution and folder in {
+                path.resolve().parent for path in plugin.recipes.values()
+            }:
+                return [plugin.origin, BUNDLED, *plugin.requirements()]
+        return []
+
+    def _missing(self, section: str, name: str, origin: str | None) -> str:
+        short, offered = _short(name), self.offers(section)
+        broken = {plugin.name: plugin.error for plugin in self.plugins if plugin.error}
+        listed = registry.entry_with(section, short)
+        others = [each for each in offered if _short(each) == short]
+        if listed and listed.name in broken:
+            remedy = f"Its plugin '{listed.name}' failed to load: {broken.pop(listed.name)}"
+        elif origin and loose_files.is_loose(origin):
+            remedy = (
+                f"The run had it from {origin}, and holds no code. "
+                "Add --plugin FILE.py, or in Python register it first."
+            )
+        elif listed and not others:
+            remedy = f"It comes with `{listed.install}`."
+        elif origin:
+            remedy = f"The run had it from the package {origin}. Install that."
+        elif others:
+            remedy = f"Did you mean '{others[0]}'?"
+        else:
+            remedy = did_you_mean(short, offered)
+        if broken:
             remedy += f" Failed to load: {', '.join(broken)} (see `shiftkit plugins`)."
-        raise ShiftkitError(f"there is no {section[:-1]} '{name}'. {remedy}")
+        return f"there is no {section[:-1]} '{name}'. {remedy}"
+
+
+def _short(name: str) -> str:
+    return name.rpartition(":")[2]
+
+
+def _origins_of_run(folder: Path) -> dict[str, str] | None:
+    """Where each part of the run in `folder` came from. None if it holds no run."""
+    try:
+        manifest = json.loads((folder / "manifest.json").read_bytes())
+    except OSError, ValueError:
+        return None
+    is_run = isinstance(manifest, dict) and "shiftkit_format" in manifest
+    return manifest.get("parts", {}) if is_run else None
 
 
 @cache
 def installed() -> Catalog:
-    """Every plugin in the entry-point group `shiftkit`."""
+    """Every plugin in the entry-point group `shiftkit`, bundled ones first, then loose files."""
     catalog = Catalog()
     # pluggy's own loader stops at the first broken plugin, and skips a repeated name silently.
-    for point in sorted(entry_points(group="shiftkit"), key=lambda point: point.name):
-        assert point.dist is not None
-        catalog.add(Plugin(point.name, point.dist.name, point.dist.version), point.load)
+    found = [
+        (Plugin(point.name, point.dist.name, point.dist.version), point)
+        for point in entry_points(group="shiftkit")
+        if point.dist
+    ]
+    found.sort(key=lambda each: (each[0].origin != BUNDLED, each[0].name, each[0].origin))
+    for plugin, point in found:
+        catalog.add(plugin, point.load)
+    for path in loose_files.listed():
+        catalog.add(Plugin(path.stem, file=path), partial(loose_files.execute, path))
     return catalog

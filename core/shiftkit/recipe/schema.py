@@ -39,7 +39,7 @@ def _part(table: object, info: ValidationInfo, kinds: tuple[str, ...]) -> spec.S
             f"{' or '.join(kinds)}. `shiftkit parts` lists them.",
             "use",
         )
-    return found.model_validate(table)
+    return found.model_validate(table | {"use": info.context.lasting_name(table["use"])})
 
 
 def _slot(*kinds: str) -> BeforeValidator:
@@ -81,7 +81,14 @@ def _fit_table(value: object) -> object:
 
 Name = Annotated[str, AfterValidator(_name)]
 Positive = Annotated[int, Field(ge=1)]
-Domain = SerializeAsAny[Annotated[str | spec.DatasetSpec, PlainValidator(_domain)]]
+PathOrPart = str | spec.DatasetSpec
+Domain = SerializeAsAny[
+    Annotated[PathOrPart, PlainValidator(_domain, json_schema_input_type=PathOrPart)]
+]
+Size = Annotated[
+    tuple[Positive, Positive],
+    BeforeValidator(_height_and_width, json_schema_input_type=Positive | list[Positive]),
+]
 type Named[Item] = Annotated[dict[Name, Item], BeforeValidator(_each_names_a_part)]
 Moment = Literal["start", "epoch", "end"]
 
@@ -109,9 +116,7 @@ class Data(Table):
     chunk_size: int | None = Field(None, ge=2)
     scored_chunks: Positive = 5
     splits: Splits = Field(default_factory=Splits)
-    image_size: Annotated[tuple[Positive, Positive], BeforeValidator(_height_and_width)] | None = (
-        None
-    )
+    image_size: Size | None = None
     resize: Literal["crop", "squash"] | None = None
     crop: float | None = Field(None, gt=0, le=1)
     mean: tuple[float, float, float] | None = None
@@ -221,7 +226,9 @@ class Stage(Table):
     one_pass: OneOrMore[str] = []
     keep_best: int = Field(0, ge=0)
     renormalise: str | None = None
-    fit: dict[str, Annotated[Fit, BeforeValidator(_fit_table)]] = {}
+    fit: dict[
+        str, Annotated[Fit, BeforeValidator(_fit_table, json_schema_input_type=Moment | Fit)]
+    ] = {}
     losses: Named[Annotated[SerializeAsAny[spec.ObjectiveSpec], _slot("loss", "alignment")]] = {}
 
     def runs_in(self, episode: Episode) -> bool:

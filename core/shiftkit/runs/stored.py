@@ -104,7 +104,10 @@ class Run:
 def describe_run(plan: Plan, classifier: Classifier, catalog: Catalog) -> dict[str, Any]:
     """The manifest, but for the hash of the weights, which marks a run as finished."""
     first = classifier.models[0]
-    used = {type(spec) for spec in plan.recipe.specs().values()}
+    data = plan.recipe.data
+    datasets = [each for each in data.source + data.target + data.test if not isinstance(each, str)]
+    specs = [*plan.recipe.specs().values(), *datasets]
+    used = {type(spec) for spec in specs}
     plugins = [each for each in catalog.plugins if not used.isdisjoint(each.parts.values())]
     backbone = first.parts.get("backbone")
     return {
@@ -116,6 +119,7 @@ def describe_run(plan: Plan, classifier: Classifier, catalog: Catalog) -> dict[s
         "versions": {"python": platform.python_version()}
         | {name: version(name) for name in LIBRARIES}
         | {plugin.distribution: plugin.version for plugin in plugins if plugin.distribution},
+        "parts": {spec.use: catalog.origin(spec) for spec in specs},
         "pretrained": backbone.weights_origin() if backbone else None,
         "frozen": frozen_hub_weights(first),
         "classes": classifier.classes,
