@@ -15,6 +15,7 @@ from shiftkit_ebtsa.chains import clamped_step, plain_step, run_chain, sgld_devi
 from shiftkit_ebtsa.energy import Energy
 from shiftkit_ebtsa.losses import EnergyLoss, gaussian_kl
 from shiftkit_ebtsa.prototypes import class_means, deviation
+from shiftkit_ldaucid import GmmSpec
 from support import (
     built,
     events,
@@ -266,11 +267,14 @@ def test_the_prototype_head_serves_another_recipe_once_it_is_fitted(train):
         run("end")
 
 
-def test_a_sampler_is_refused_in_a_role_that_it_lacks():
+def test_a_sampler_is_refused_in_a_role_that_it_lacks(train, monkeypatch):
     with pytest.raises(ShiftkitError, match="'langevin' draws no rows"):
         shiftkit.check("ebtsa", set={"stages.source.losses.classify.on": "langevin"})
+    monkeypatch.setattr(GmmSpec, "moves", False)
     with pytest.raises(ShiftkitError, match="'gmm' moves no rows"):
         shiftkit.check("ldaucid", set={"streams.target.through": "classes"})
+    with pytest.raises(ShiftkitError, match="'gmm' moves no rows"):
+        train("ebtsa-digits", set={"parts.langevin": {"use": "gmm"}})
 
 
 def test_a_stream_goes_through_the_chain_and_keeps_its_gradient(train, monkeypatch):

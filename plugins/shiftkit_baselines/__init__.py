@@ -16,6 +16,7 @@ class AdversarialSpec(AlignmentSpec):
     use: str = "adversarial"
     implementation = "shiftkit_baselines.adversarial:Adversarial"
     normalises_batches = True
+    learns = True
 
     hidden: int = Field(1024, ge=1, description="Width of the discriminator's two hidden layers")
     ramp: float = Field(10.0, gt=0, description="γ in λ = 2 / (1 + exp(−γ·progress)) − 1")

@@ -15,6 +15,7 @@ class KeysSpec(RouterSpec):
 
     use: str = "keys"
     implementation = "shiftkit_dualprompt.keys:Keys"
+    learns = True
 
     batch_vote: int | None = Field(
         None, ge=2, description="LEAKS THE TASK: so many images in a row all take their commonest"

@@ -59,6 +59,7 @@ class LangevinSpec(SamplerSpec):
     implementation = "shiftkit_ebtsa.langevin:Langevin"
     draws = False
     moves = True
+    learns = True
 
     chain: Literal["clamped", "sgld"] = Field(
         "clamped", description="The authors' clamped descent with rejection, or true SGLD"
@@ -107,6 +108,10 @@ class EnergySpec(AlignmentSpec):
         queue = {self.queue: FeatureQueueSpec} if self.queue else {}
         return {self.sampler: LangevinSpec, **queue}
 
+    def brings(self) -> Mapping[str, Mapping[str, object]]:
+        queue = {self.queue: {"use": "feature-queue"}} if self.queue else {}
+        return {self.sampler: {"use": "langevin", "latent": False}, **queue}
+
 
 class RefineSpec(PredictorSpec):
     """Moves an image's features toward each source in turn, and averages the predictions."""
@@ -117,7 +122,7 @@ class RefineSpec(PredictorSpec):
     sampler: str = Field("langevin", description="The part that moves them")
 
     def reads(self) -> Mapping[str, type[Spec]]:
-        return {self.sampler: LangevinSpec}
+        return {self.sampler: SamplerSpec}
 
 
 @hookimpl

@@ -1,15 +1,24 @@
 import torch
 from torch import Tensor
 
-from shiftkit.parts import Predictor, View
+from shiftkit import ShiftkitError
+from shiftkit.parts import Episode, Predictor, View
 from shiftkit_ebtsa import RefineSpec
 from shiftkit_ebtsa.langevin import Langevin
 from shiftkit_ebtsa.prototypes import Prototype
 
 
 class Refine(Predictor[RefineSpec]):
+    def begin_episode(self, episode: Episode) -> None:
+        if not (sampler := self.setup.part(self.spec.sampler).spec).moves:
+            raise ShiftkitError(
+                f"model.predictor: '{sampler.use}' moves no rows. Choose a sampler that does."
+            )
+
     def forward(self, view: View) -> Tensor:
-        sampler: Langevin = self.setup.part(self.spec.sampler)
+        sampler = self.setup.part(self.spec.sampler)
+        if not isinstance(sampler, Langevin):
+            return view.of(sampler(view)).probabilities
         head, features = self.setup.part("head"), view.features
         if not isinstance(head, Prototype):
             ends = sampler.toward_each_source(features, None)

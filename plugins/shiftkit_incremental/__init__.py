@@ -68,6 +68,9 @@ class PromptPoolSpec(PromptSpec):
     def needs(self) -> set[str]:
         return {"tokens"}
 
+    def trained_by(self, name: str) -> Mapping[str, object]:
+        return {"use": "pool-match", "pool": name}
+
     @model_validator(mode="after")
     def _has_enough(self) -> Self:
         if self.chosen > self.size:

@@ -24,11 +24,12 @@ class MlpSpec(NeckSpec):
 
 
 class GmmSpec(SamplerSpec):
-    """A Gaussian for each class, fitted to features. It draws labelled features."""
+    """A Gaussian for each class, fitted to features. It draws features, or denoises them."""
 
     use: str = "gmm"
     implementation = "shiftkit_ldaucid.gmm:Gmm"
     fitted = True
+    moves = True
 
     shares: Literal["equal", "observed"] = Field("equal", description="How often each is drawn")
     ridge: float = Field(1e-6, ge=0, description="Added to every variance")
@@ -38,6 +39,9 @@ class GmmSpec(SamplerSpec):
     correct_only: bool = Field(False, description="Fit only rows that the head agrees on")
     confidence: float | None = Field(
         None, gt=0, lt=1, description="Let the head label the draws, and keep those above this"
+    )
+    noise: float = Field(
+        1.0, gt=0, description="What it removes from features that it moves, in class deviations"
     )
 
     def fit_needs(self) -> set[str]:

@@ -1,13 +1,14 @@
 """The consolidated distribution: one Gaussian for each class, in the space that the head reads."""
 
 import math
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
 from shiftkit import ShiftkitError
-from shiftkit.parts import Batch, Labels, Rows, Sampler, Setup, Statistics
+from shiftkit.parts import Batch, Labels, Rows, Sampler, Setup, Statistics, View
 from shiftkit_ldaucid import GmmSpec
 
 VETTED_DRAWS_PER_CLASS = 400
@@ -28,6 +29,30 @@ def draw_gaussians(means: Tensor, roots: Tensor, ridge: float, each: int) -> Ten
     noise = torch.randn(len(roots), each, roots.shape[1], device=roots.device)
     draws = means[:, None] + noise @ roots
     return draws + math.sqrt(ridge) * torch.randn_like(draws)
+
+
+def denoiser(
+    means: Tensor, roots: Tensor, shares: Tensor, variance: Tensor
+) -> Callable[[Tensor], Tensor]:
+    """x [B, D] to E[z | x], where x = z + N(0, variance·I) and z ~ Σ share · N(mean, RᵀR).
+
+    By Woodbury's identity, a class's own estimate is μ + WᵀW(x − μ), with W = L⁻¹R and
+    LLᵀ = RRᵀ + variance·I.
+    """
+    roots = roots.double()
+    identity = torch.eye(roots.shape[1], device=roots.device)
+    factor = torch.linalg.cholesky(roots @ roots.mT + variance * identity)
+    whitened = torch.linalg.solve_triangular(factor, roots, upper=False).to(means.dtype)
+    prior = shares.log() - factor.diagonal(dim1=1, dim2=2).log().sum(1).to(means.dtype)
+
+    def denoise(points: Tensor) -> Tensor:
+        offsets = points - means[:, None]  # [K, B, D]
+        kept = offsets @ whitened.mT @ whitened
+        distances = (offsets * (offsets - kept)).sum(2) / variance
+        responsibility = (prior[:, None] - distances / 2).softmax(0)
+        return (responsibility[..., None] * (means[:, None] + kept)).sum(0)
+
+    return denoise
 
 
 def systematic_choice(chances: Tensor, count: int) -> Tensor:
@@ -55,8 +80,10 @@ class Gmm(Sampler[GmmSpec]):
         self.register_buffer("fitted_at", torch.zeros(classes))
         self.register_buffer("vetted", torch.zeros(0, setup.width))
         self.register_buffer("vetted_labels", torch.zeros(0, dtype=torch.long))
+        self._denoise: Callable[[Tensor], Tensor] | None = None
 
     def fit(self, rows: Rows) -> Statistics:
+        self._denoise = None
         classes, counted = rows.labels.hard(), rows.labels.weight > 0
         if self.spec.correct_only:
             counted &= rows.logits.argmax(1) == classes
@@ -82,10 +109,21 @@ class Gmm(Sampler[GmmSpec]):
         chosen = torch.randint(len(self.vetted), (count,), device=self.vetted.device)
         return Batch.made_up(self.vetted[chosen], Labels.certain(self.vetted_labels[chosen]))
 
+    def forward(self, view: View) -> Batch:
+        """Until it is fitted, features stay where they are."""
+        if self._denoise is None and self.roots.shape[1]:
+            spread = self.roots[self.sizes > 0].square().sum(1).mean().clamp_min(1e-12)
+            variance = self.spec.noise**2 * spread
+            self._denoise = denoiser(self.means, self.roots, self._shares(), variance)
+        moved = self._denoise(view.features) if self._denoise else view.features
+        return view.batch.replace(images=None, features=moved)
+
+    def _shares(self) -> Tensor:
+        return self.sizes if self.spec.shares == "observed" else (self.sizes > 0).float()
+
     def _draw_fresh(self, count: int) -> Batch:
         each = math.ceil(count / len(self.means))
-        shares = self.sizes if self.spec.shares == "observed" else self.sizes > 0
-        chosen = systematic_choice(shares.repeat_interleave(each), count)
+        chosen = systematic_choice(self._shares().repeat_interleave(each), count)
         age = 1 - self.fitted_at / self.fitted_at.max()
         means = self.means * (1 - self.spec.fade * age[:, None])
         draws = draw_gaussians(means, self.roots, self.spec.ridge, each).flatten(0, 1)

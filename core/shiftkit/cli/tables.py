@@ -1,5 +1,6 @@
 """Plans and scores as tables."""
 
+import json
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -130,11 +131,21 @@ def show_plan(plan: Plan) -> None:
     ]
     if rows:
         show_table(("episode", "stage", "length", "trains", "losses", "fits"), rows)
+    if plan.supplied:
+        print("For its swapped parts, it also sets:")
+        for key, value in plan.supplied.items():
+            print(f"  {key} = {_as_toml(value)}")
     if size := recipe.data.chunk_size:
         print(f"Each target arrives in chunks of up to {size} images, and each is an episode.")
     print("The recipe is valid. The backbone's name and image size are checked when it runs.")
     if missing := plan.missing_data():
         print(f"To run, it needs {' and '.join(missing)}.")
+
+
+def _as_toml(value: object) -> str:
+    if isinstance(value, Mapping):
+        return f"{{ {', '.join(f'{key} = {_as_toml(each)}' for key, each in value.items())} }}"
+    return json.dumps(value)
 
 
 def _describe(stage: Stage) -> tuple[str, ...]:

@@ -2,7 +2,7 @@
 
 import os
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,7 @@ from shiftkit.recipe.spec import BackboneSpec, ObjectiveSpec
 from shiftkit.recipe.table import FileText, as_list
 
 Tables = dict[str, Any]
+Merge = Callable[[Tables, Mapping[str, Any]], Tables]
 
 
 def locate(recipe: str | os.PathLike[str], catalog: Catalog, folder: Path = Path()) -> Path:
@@ -36,7 +37,9 @@ def read_toml(path: Path) -> Tables:
         raise ShiftkitError(f"{path} is not valid TOML: {error}.{remedy}") from None
 
 
-def read_extended(path: Path, catalog: Catalog, children: tuple[Path, ...] = ()) -> Tables:
+def read_extended(
+    path: Path, catalog: Catalog, lay: Merge, children: tuple[Path, ...] = ()
+) -> Tables:
     """The tables of a recipe file, laid over those of the recipes that it extends."""
     path = path.resolve()
     if path in children:
@@ -49,9 +52,9 @@ def read_extended(path: Path, catalog: Catalog, children: tuple[Path, ...] = ())
         parent = locate(str(tables.pop("extends")), catalog, path.parent)
     except ShiftkitError as error:
         raise ShiftkitError(f"{path}: extends: {error}") from None
-    inherited = read_extended(parent, catalog, (*children, path))
+    inherited = read_extended(parent, catalog, lay, (*children, path))
     inherited.pop("description", None)
-    return merge(inherited, tables)
+    return lay(inherited, tables)
 
 
 def _remember_folder(value: Any, folder: Path) -> Any:
@@ -82,11 +85,11 @@ def merge(base: Tables, changes: Mapping[str, Any]) -> Tables:
     return merged
 
 
-def assign(tables: Tables, dotted_key: str, value: object) -> Tables:
+def assign(tables: Tables, dotted_key: str, value: object, lay: Merge = merge) -> Tables:
     change: Any = value
     for key in reversed(dotted_key.split(".")):
         change = {key.strip(): change}
-    return merge(tables, change)
+    return lay(tables, change)
 
 
 def without_built_in_targets(tables: Tables) -> Tables:

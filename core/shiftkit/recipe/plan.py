@@ -3,7 +3,7 @@
 import math
 import os
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import Any
 
@@ -15,6 +15,7 @@ from shiftkit.recipe.checks import check_wiring
 from shiftkit.recipe.earlier import Earlier
 from shiftkit.recipe.scenario import SCENARIOS, Episode
 from shiftkit.recipe.schema import Recipe
+from shiftkit.recipe.swaps import Swaps
 from shiftkit.recipe.table import absolute_path, as_list
 
 Assignments = Mapping[str, Any] | Iterable[str]
@@ -36,6 +37,8 @@ class Plan:
     name: str
     recipe: Recipe
     earlier: Earlier | None = None
+    # The keys that were set for the sake of swapped parts.
+    supplied: Mapping[str, Any] = field(default_factory=dict)
 
     @property
     def adapts_earlier(self) -> bool:
@@ -112,7 +115,8 @@ def make_plan(
     if any(key.strip() == "extends" for key, _ in changes):
         raise ShiftkitError("--set cannot change `extends`. Name the other recipe instead.")
 
-    tables = files.read_extended(path, catalog)
+    swaps = Swaps(catalog)
+    tables = files.read_extended(path, catalog, swaps.merge)
     run = absolute_path(dict(changes).get("from", tables.get("from")))
     earlier = None
     if isinstance(run, str):
@@ -130,9 +134,9 @@ def make_plan(
             tables, "model.backbone", files.backbone_table(backbone, tables, catalog)
         )
     for key, value in changes:
-        tables = files.assign(tables, key, value)
-    parsed = Recipe.parse(tables, catalog)
-    plan = Plan(path.stem, earlier.settled(parsed) if earlier else parsed, earlier)
+        tables = files.assign(tables, key, value, swaps.merge)
+    parsed = swaps.rewired(tables)
+    plan = Plan(path.stem, earlier.settled(parsed) if earlier else parsed, earlier, swaps.supplied)
     _check_domains(plan.recipe)
     check_wiring(plan.recipe, plan.episodes(), plan.inherited() if plan.adapts_earlier else ())
     return plan

@@ -24,6 +24,8 @@ class Spec(Table):
     install: ClassVar[str | None] = None
     # Whether the part is of no use until a stage fits it.
     fitted: ClassVar[bool] = False
+    # Whether it has weights to train, so that a swap gives it a learning rate.
+    learns: ClassVar[bool] = False
     # Whether it trains by a batch's statistics, which one row does not have.
     normalises_batches: ClassVar[bool] = False
     # How many classes each source must have for it to learn anything.
@@ -44,6 +46,14 @@ class Spec(Table):
     def reads(self) -> Mapping[str, type[Spec]]:
         """The other parts that it calls, by their names in the recipe, and what each must be."""
         return {}
+
+    def brings(self) -> Mapping[str, Mapping[str, object]]:
+        """Tables for the parts that it reads, which a swap adds to `[parts]` if they are absent."""
+        return {}
+
+    def trained_by(self, name: str) -> Mapping[str, object] | None:
+        """The table, less `on`, of a loss that it needs as the part `name`. A swap adds it."""
+        return None
 
     def per_domain(self) -> bool:
         """Whether it has weights for each domain, which change only in that domain's episode."""
@@ -85,6 +95,7 @@ class HeadSpec(Spec):
 
 class PromptSpec(Spec):
     kind = "prompt"
+    learns = True
 
 
 class TextPromptSpec(PromptSpec):
