@@ -3,6 +3,8 @@
 from shiftkit.data.batch import Batch, Labels, as_float
 from shiftkit.data.extras import decode_texts
 from shiftkit.data.images import read_images
+from shiftkit.data.inline import data_url
+from shiftkit.data.listing import list_images
 from shiftkit.data.preprocessing import Preprocessing
 from shiftkit.engine.rows import Rows
 from shiftkit.engine.step import Step
@@ -57,7 +59,9 @@ __all__ = [
     "as_float",
     "as_grey",
     "decode_texts",
+    "data_url",
     "entropy",
+    "list_images",
     "pick",
     "rank_in_class",
     "read_images",
