@@ -37,7 +37,7 @@ def contents(folder):
 
 def test_a_moved_run_needs_nothing_else(train, source, target, tmp_path):
     run = train(source=shutil.copytree(source, tmp_path / "copy"))
-    assert contents(run.folder).keys() == FILES
+    assert contents(run.folder).keys() == {*FILES, ".lock"}
     shutil.rmtree(tmp_path / "copy")
     moved = shiftkit.load(run.folder.rename("moved"))
     assert torch.equal(moved.predict(target).probabilities, run.predict(target).probabilities)

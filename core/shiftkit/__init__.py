@@ -5,7 +5,7 @@ the base classes that parts implement are in `shiftkit.parts`. Plugins add verbs
 such as `shiftkit.verify`.
 """
 
-from shiftkit.api import check, evaluate, load, plugins, predict, recipes, run
+from shiftkit.api import check, evaluate, fingerprint, load, plugins, predict, recipes, run
 from shiftkit.data.classes import class_key
 from shiftkit.data.listing import Images
 from shiftkit.data.lists import as_cell, read_list
@@ -56,6 +56,7 @@ __all__ = [
     "class_key",
     "did_you_mean",
     "evaluate",
+    "fingerprint",
     "hookimpl",
     "load",
     "plugins",

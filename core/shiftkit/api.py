@@ -10,6 +10,7 @@ from shiftkit.data.survey import survey
 from shiftkit.discovery.catalog import Plugin, installed
 from shiftkit.errors import ShiftkitError
 from shiftkit.recipe.plan import SHORTHANDS, Assignments, Plan, make_plan
+from shiftkit.runs import fingerprint as fingerprints
 from shiftkit.runs.folder import RunFolder
 
 if TYPE_CHECKING:
@@ -59,21 +60,36 @@ def run(
     *,
     out: PathLike | None = None,
     overwrite: bool = False,
+    resume: bool = False,
+    shared: PathLike | None = None,
     progress: bool = True,
     **changes: Unpack[Changes],
 ) -> Run:
-    """Runs a recipe, given by name or path, into `out` (by default a new folder under runs/)."""
+    """Runs a recipe, given by name or path, into `out` (by default a new folder under runs/).
+
+    With `resume`, a run that stopped in `out` carries on. Runs that are given one `shared` folder
+    train a source stage that they have in common only once.
+    """
+    if resume and out is None:
+        raise ShiftkitError("--resume needs --out, the folder of the run that stopped.")
     plan = _plan(recipe, changes)
     if missing := plan.missing_data():
         raise ShiftkitError(f"recipe '{plan.name}' needs images. Add {' and '.join(missing)}.")
     folder = RunFolder.unused(plan.name) if out is None else RunFolder(Path(out))
-    folder.check_free(overwrite)
+    folder.check_free(overwrite, resume)
     found = survey(plan)
 
-    from shiftkit.engine.runner import execute
+    from shiftkit.engine.runner import Destination, execute
     from shiftkit.progress import Progress
 
-    return execute(plan, found, folder, overwrite, installed(), Progress(progress))
+    to = Destination(folder, overwrite, resume, Path(shared).expanduser() if shared else None)
+    return execute(plan, found, to, installed(), Progress(progress))
+
+
+def fingerprint(recipe: PathLike, **changes: Unpack[Changes]) -> str:
+    """A hash that changes with the resolved recipe, its files, or the source of its parts."""
+    plan = _plan(recipe, changes)
+    return fingerprints.fingerprint(plan, survey(plan))
 
 
 def load(model: PathLike, *, device: str = "auto") -> Run:

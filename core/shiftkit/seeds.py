@@ -13,6 +13,17 @@ def generator(*place: object) -> torch.Generator:
     return torch.Generator().manual_seed(derive(*place))
 
 
+def random_state(device: torch.device) -> dict[str, torch.Tensor]:
+    on_gpu = {"cuda": torch.cuda.get_rng_state(device)} if device.type == "cuda" else {}
+    return {"cpu": torch.get_rng_state()} | on_gpu
+
+
+def set_random_state(state: dict[str, torch.Tensor], device: torch.device) -> None:
+    torch.set_rng_state(state["cpu"])
+    if device.type == "cuda" and "cuda" in state:
+        torch.cuda.set_rng_state(state["cuda"], device)
+
+
 def reseed(*place: object) -> None:
     """Seeds torch's own generators, from which dropout and the parts draw."""
     torch.manual_seed(derive(*place))

@@ -42,6 +42,7 @@ Assignments = Annotated[
 ]
 Model = Annotated[Path, Argument(metavar="MODEL", help="A run folder.")]
 Images = Annotated[Path, Argument(metavar="IMAGES", help="A folder, a list or one image.")]
+Resume = Annotated[bool, Option("--resume", help="Carry on the run that stopped in --out.")]
 AsJson = Annotated[bool, Option("--json", help="Print JSON instead of a table.")]
 
 
@@ -60,6 +61,7 @@ def run(
     from_run: FromRun = None,
     assignments: Assignments = None,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace the run in --out.")] = False,
+    resume: Resume = False,
 ) -> None:
     """Run a recipe, and save its model and scores."""
     finished = shiftkit.run(
@@ -75,6 +77,7 @@ def run(
         from_run=from_run,
         set=assignments or (),
         overwrite=overwrite,
+        resume=resume,
     )
     tables.show_outcome(finished.metrics)
     print(f"Saved in {finished.folder}")

@@ -1,5 +1,6 @@
 """A run's images in memory, parted into what training may read and what only scoring may."""
 
+import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import PurePath
@@ -72,6 +73,18 @@ class RunData:
         if self.tasks:
             return self.classes[: self.tasks[sources[0]]["classes"]]
         return self.classes_of(sources) if self.domains["source"] else self.classes
+
+    def digests(self, key: str, numbers: Sequence[int]) -> list[str]:
+        """For each of those domains under `key`, a hash of its pixels, labels and extras."""
+        hashes = []
+        for domain in (self.domains[key][n] for n in numbers if n in self.domains[key]):
+            running = hashlib.sha256(b"".join(domain.digests))
+            running.update(ascii(list(domain.listing.labels)).encode())
+            for values in domain.pool.extras.values():
+                for place in (domain.pool.rows.index - domain.pool.first).tolist():
+                    running.update(values[place].numpy().tobytes())
+            hashes.append(running.hexdigest()[:32])
+        return hashes
 
     def visible(self, key: str, numbers: Sequence[int], classes: Sequence[str]) -> Pool:
         """Some domains pooled, as training sees them. This is where a target's labels stop."""

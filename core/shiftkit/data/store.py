@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+import os
 import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -63,6 +64,9 @@ def allocate(count: int, preprocessing: Preprocessing) -> Pixels:
     # The cache is on a disk, where the system's temporary folder is often in memory.
     folder = platformdirs.user_cache_dir("shiftkit", ensure_exists=True)
     with tempfile.TemporaryFile(dir=folder) as file:
+        # On a full disk, writing to a sparse file's mapping would kill the process.
+        if hasattr(os, "posix_fallocate"):
+            os.posix_fallocate(file.fileno(), 0, math.prod(shape))
         return np.memmap(file, np.uint8, "w+", shape=shape)
 
 

@@ -46,6 +46,19 @@ def tuned_and_repeatable(device: torch.device) -> Iterator[None]:
         yield
 
 
+@contextmanager
+def memory_advice(setting: str) -> Iterator[None]:
+    """Turns running out of memory into an error that names what to lower."""
+    try:
+        yield
+    except (MemoryError, RuntimeError) as error:
+        # torch's allocator for the CPU raises a plain RuntimeError.
+        on_cpu = "DefaultCPUAllocator" in str(error)
+        if not (on_cpu or isinstance(error, MemoryError | torch.OutOfMemoryError)):
+            raise
+        raise ShiftkitError(f"there is not enough memory. Lower {setting}.") from error
+
+
 @cache
 def _tune_allocator() -> None:
     """By default, glibc returns each large tensor to the system and faults it in again."""

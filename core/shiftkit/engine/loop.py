@@ -21,7 +21,8 @@ from shiftkit.progress import Progress
 from shiftkit.recipe import wiring
 from shiftkit.recipe.schedule import Clock, evenly_spaced
 from shiftkit.recipe.schema import Recipe
-from shiftkit.seeds import reseed
+from shiftkit.runs.tensors import Snapshot
+from shiftkit.seeds import random_state, reseed, set_random_state
 
 MOST_STEPS_PER_LOG_LINE = 100
 
@@ -51,9 +52,14 @@ class StageRun:
         # Unweighted loss terms and the parts' notes since the last log line, left on the device.
         self.terms: defaultdict[str, list[Tensor]] = defaultdict(list)
         self.notes: defaultdict[str, list[Tensor]] = defaultdict(list)
+        self.done = self.steps = self.steps_per_epoch = 0
+        self.best_accuracy, self.best_state = 0.0, dict[str, Tensor]()
+        self.resumed: Snapshot | None = None
+        self.after_step: Callable[[], None] = lambda: None
 
     def run(self, progress: Progress) -> None:
-        self.fits.run("start")
+        if not self.resumed:
+            self.fits.run("start")
         if self.stage.losses:
             self._train(progress)
         if self.stage.renormalise:
@@ -63,17 +69,20 @@ class StageRun:
     def _train(self, progress: Progress) -> None:
         stage, model = self.stage, self.model
         draws = self._open_draws()
-        steps_per_epoch, steps = self._length(draws)
+        self.optimizer = optimizer = Optimizer(model, self.rates, stage)
+        if self.resumed:
+            self._resume(self.resumed)
+        else:
+            self.steps_per_epoch, self.steps = self._length(draws)
+        steps_per_epoch, steps = self.steps_per_epoch, self.steps
         epochs = math.ceil(steps / max(steps_per_epoch, 1))
-        optimizer = Optimizer(model, self.rates, stage)
         parts = wiring.stage_parts(self.recipe, self.name)
         observers = [name for name in parts if model.parts[name].defines("observe")]
         changing = [*self.rates, *observers, *wiring.memories_called(self.recipe, parts)]
         checks = evenly_spaced(stage.keep_best, steps)
-        best_accuracy, best_state = 0.0, None
 
-        with progress.task(self.name, steps) as advance:
-            for done in range(steps):
+        with progress.task(self.name, steps - self.done) as advance:
+            for done in range(self.done, steps):
                 clock = Clock(done + 1, steps, done // steps_per_epoch + 1, epochs)
                 if done % steps_per_epoch == 0:
                     self.fits.run("epoch", clock.epoch)
@@ -95,13 +104,36 @@ class StageRun:
                     self._log_terms(clock, rates)
                 if clock.step in checks and self.validation:
                     accuracy = self._validate(self.validation, clock)
-                    if accuracy >= best_accuracy:
-                        best_accuracy, best_state = accuracy, model.state(self.rates)
+                    if accuracy >= self.best_accuracy:
+                        self.best_accuracy, self.best_state = accuracy, model.state(self.rates)
+                self.done = clock.step
                 advance(1)
-        if best_state:
-            model.load(best_state, self.rates)
+                self.after_step()
+        if self.best_state:
+            model.load(self.best_state, self.rates)
         if not all(parameter.isfinite().all() for parameter in optimizer.parameters):
             raise self._diverged("its last update left weights that are not finite")
+
+    def save(self, snapshot: Snapshot) -> None:
+        """Between two steps, all that the rest depend on but the model."""
+        snapshot.facts["steps"] = [self.done, self.steps, self.steps_per_epoch]
+        snapshot.facts["best_accuracy"] = self.best_accuracy
+        snapshot.put("best", self.best_state)
+        snapshot.put("optimizer", self.optimizer.state())
+        snapshot.put("random", random_state(self.model.device))
+        for group, series in (("terms", self.terms), ("notes", self.notes)):
+            snapshot.put(group, {name: torch.stack(values) for name, values in series.items()})
+
+    def _resume(self, snapshot: Snapshot) -> None:
+        self.done, self.steps, self.steps_per_epoch = snapshot.facts["steps"]
+        self.best_accuracy = snapshot.facts["best_accuracy"]
+        self.best_state = snapshot.group("best")
+        self.optimizer.load(snapshot.group("optimizer"))
+        for group, series in (("terms", self.terms), ("notes", self.notes)):
+            for name, values in snapshot.group(group).items():
+                series[name] = list(values.to(self.model.device))
+        self.model.set_training(self.rates, self.stage.normalisers_only)
+        set_random_state(snapshot.group("random"), self.model.device)
 
     def _update(self, step: Step, optimizer: Optimizer) -> None:
         """Makes the step's updates in order, each seeing the weights that the last one left."""

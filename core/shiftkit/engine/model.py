@@ -17,6 +17,7 @@ from shiftkit.errors import refuse
 from shiftkit.parts import Episode, Part, Prompting, Setup
 from shiftkit.recipe.schema import Recipe
 from shiftkit.recipe.wiring import with_parts_read
+from shiftkit.runs.tensors import under
 from shiftkit.seeds import reseed
 
 
@@ -190,7 +191,3 @@ class Model:
         for name in names:
             self.parts[name].load_state_dict(under(f"{name}.", state))
         self.changed(names)
-
-
-def under(prefix: str, state: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    return {key.removeprefix(prefix): state[key] for key in state if key.startswith(prefix)}

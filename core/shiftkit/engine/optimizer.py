@@ -61,6 +61,21 @@ class Optimizer:
             group["lr"] = rate
         return rates
 
+    def state(self) -> dict[str, Tensor]:
+        return {
+            f"{number}.{key}": tensor
+            for number, parameter in enumerate(self.parameters)
+            for key, tensor in self.inner.state.get(parameter, {}).items()
+        }
+
+    def load(self, state: Mapping[str, Tensor]) -> None:
+        for name, saved in state.items():
+            number, _, key = name.partition(".")
+            parameter = self.parameters[int(number)]
+            # A fused step needs each tensor laid out as its parameter is.
+            tensor = saved.to(parameter.device) if key == "step" else torch.empty_like(parameter)
+            self.inner.state[parameter][key] = tensor.copy_(saved)
+
     def minimise(self, loss: Tensor) -> None:
         loss.backward(inputs=self.parameters)
         if self.clip:

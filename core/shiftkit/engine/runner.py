@@ -1,39 +1,58 @@
 """A run from start to finish: data, models, training, the folder."""
 
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 
 from shiftkit.data.domains import RunData, describe_unreadable, load_data
 from shiftkit.data.survey import Survey
 from shiftkit.discovery.catalog import Catalog
-from shiftkit.engine import preflight
-from shiftkit.engine.device import choose_device, choose_precision, tuned_and_repeatable
+from shiftkit.engine import preflight, resuming
+from shiftkit.engine.checkpoints import Checkpoints
+from shiftkit.engine.device import (
+    choose_device,
+    choose_precision,
+    memory_advice,
+    tuned_and_repeatable,
+)
 from shiftkit.engine.model import Model, settle_preprocessing
+from shiftkit.engine.shared import SharedStages
 from shiftkit.engine.training import Training
 from shiftkit.errors import some_of
 from shiftkit.evaluation.classifier import Classifier
 from shiftkit.progress import Progress
 from shiftkit.recipe.plan import Plan
-from shiftkit.runs.folder import RunFolder
+from shiftkit.runs.folder import RunFolder, replacing, write_json
 from shiftkit.runs.journal import Journal
-from shiftkit.runs.stored import Run, describe_run, preprocessing_of, save
+from shiftkit.runs.stored import Run, describe_run, preprocessing_of, restore, save
 from shiftkit.runs.weights import read_models
+from shiftkit.runs.writing import writing
+
+
+@dataclass(frozen=True)
+class Destination:
+    folder: RunFolder
+    overwrite: bool = False
+    resume: bool = False
+    # Where source stages are kept for other runs.
+    shared: Path | None = None
 
 
 def execute(
-    plan: Plan,
-    survey: Survey,
-    folder: RunFolder,
-    overwrite: bool,
-    catalog: Catalog,
-    progress: Progress,
+    plan: Plan, survey: Survey, to: Destination, catalog: Catalog, progress: Progress
 ) -> Run:
-    recipe = plan.recipe
+    recipe, earlier = plan.recipe, plan.earlier
     device = choose_device(recipe.device)
     precision = choose_precision(recipe.precision, device)
+    begun = to.folder.draft(to.overwrite)
+    if then := begun.find_manifest() if to.resume and begun.recipe.exists() else None:
+        resuming.require_same_recipe(begun, recipe)
+        precision = then["precision"]
     preflight.check_implementations(recipe)
-    with tuned_and_repeatable(device):
+    with tuned_and_repeatable(device), memory_advice("data.image_size"):
         # Images come before weights, so that a fault in them costs no download.
-        earlier = plan.earlier
         preprocessing = (
             preprocessing_of(earlier.manifest) if earlier else settle_preprocessing(recipe)
         )
@@ -45,24 +64,50 @@ def execute(
         build = partial(
             Model, recipe, preprocessing=preprocessing, device=device, precision=precision
         )
-        if earlier:
-            models = read_models(earlier.folder, earlier.manifest, recipe, build, plan.inherited())
-            for model in models if plan.adapts_earlier else ():
-                model.finished = set(plan.inherited())
-        else:
-            models = [build(data.known_by(each), member=n) for n, each in enumerate(plan.members())]
+        models = _models(plan, data, build)
         preflight.check_trainable(plan, models[0])
         classifier = Classifier(models, data.classes, recipe.model.reject_label())
-        manifest = describe_run(plan, classifier, catalog)
+        manifest = describe_run(plan, classifier, catalog) | {"data": resuming.describe_data(data)}
         manifest |= {"tasks": data.tasks} if data.tasks else {}
+        manifest |= {"from": earlier.manifest["sha256"]} if earlier else {}
+        if then:
+            resuming.require_same_data(begun, then, manifest)
 
-        with folder.writing(manifest, recipe.to_toml(), overwrite):
-            journal = Journal(folder, catalog)
-            journal.write("start", recipe=plan.name, device=str(device), precision=precision)
-            metrics = Training(plan, data, classifier, journal, progress).run()
-            save(folder, manifest, models, metrics | {"unreadable": data.unreadable})
-        journal.write("finish")
-    return Run(folder, classifier)
+        with ExitStack() as signals:
+            with writing(to.folder, to.overwrite, to.resume) as folder:
+                journal = Journal(folder, catalog)
+                if not (found_finished := folder.is_finished()):
+                    write_json(folder.manifest, manifest)
+                    with replacing(folder.recipe) as draft:
+                        draft.write_text(recipe.to_toml(), encoding="utf-8")
+                    checkpoints = Checkpoints(folder.checkpoint, progress)
+                    signals.enter_context(checkpoints.holding_signals())
+                    journal.resume(checkpoints.pending)
+                    journal.write(
+                        "resume" if checkpoints.pending else "start",
+                        recipe=plan.name,
+                        device=str(device),
+                        precision=precision,
+                    )
+                    shared = SharedStages(to.shared, plan, data) if to.shared else None
+                    frozen = manifest["frozen"].keys()
+                    metrics = Training(
+                        plan, data, classifier, journal, progress, checkpoints, frozen, shared
+                    ).run()
+                    save(folder, manifest, models, metrics | {"unreadable": data.unreadable})
+            journal.finish(to.folder)
+    if found_finished:
+        return restore(to.folder, to.folder.read_manifest(), catalog, recipe.device)
+    return Run(to.folder, classifier)
+
+
+def _models(plan: Plan, data: RunData, build: Callable[..., Model]) -> list[Model]:
+    if not (earlier := plan.earlier):
+        return [build(data.known_by(each), member=n) for n, each in enumerate(plan.members())]
+    models = read_models(earlier.folder, earlier.manifest, plan.recipe, build, plan.inherited())
+    for model in models if plan.adapts_earlier else ():
+        model.finished = set(plan.inherited())
+    return models
 
 
 def _mention_data(data: RunData, progress: Progress) -> None:

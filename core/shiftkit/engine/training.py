@@ -1,7 +1,7 @@
 """Episodes in order, each with its stages, and the scores after them."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from functools import cache, partial
 from itertools import groupby
@@ -9,7 +9,11 @@ from typing import Any
 
 from shiftkit.data.domains import RunData
 from shiftkit.data.sampling import cut_into_chunks
+from shiftkit.engine.checkpoints import Checkpoints
+from shiftkit.engine.device import memory_advice
 from shiftkit.engine.loop import StageRun
+from shiftkit.engine.model import Model
+from shiftkit.engine.shared import SharedStages
 from shiftkit.evaluation.classifier import Classifier
 from shiftkit.evaluation.continual import bytes_kept, summarise
 from shiftkit.evaluation.scoreboard import Scoreboard
@@ -18,6 +22,7 @@ from shiftkit.recipe.plan import Plan
 from shiftkit.recipe.scenario import SCENARIOS, Episode
 from shiftkit.recipe.schedule import evenly_spaced
 from shiftkit.runs.journal import Journal
+from shiftkit.runs.tensors import Snapshot
 
 # One episode, as each model has it.
 Episodes = Sequence[Episode]
@@ -33,7 +38,12 @@ class Training:
         classifier: Classifier,
         journal: Journal,
         progress: Progress,
+        checkpoints: Checkpoints,
+        frozen: Collection[str],
+        shared: SharedStages | None,
     ) -> None:
+        """The `frozen` parts stay as the hub has them, so a checkpoint leaves them out."""
+        self.checkpoints, self.frozen, self.shared = checkpoints, frozen, shared
         self.plan, self.recipe, self.data = plan, plan.recipe, data
         self.journal, self.progress = journal, progress
         self.models = classifier.models
@@ -43,7 +53,7 @@ class Training:
         # One pool for one set, so that passes over it are shared between stages.
         self.visible = cache(data.visible)
         self.chunks = cache(cut_into_chunks)
-        self.unscored_seconds = 0.0
+        self.unscored_since = time.perf_counter()
 
     def run(self) -> dict[str, Any]:
         """Returns the metrics."""
@@ -101,21 +111,68 @@ class Training:
             model.begin_episode(replace(episode, classes=classes))
 
     def _run_stage(self, name: str, episodes: Episodes, progress: Progress) -> None:
-        started = time.perf_counter()
-        for member, (model, episode) in enumerate(zip(self.models, episodes, strict=True)):
-            sets = {key: self.visible(key, n, model.classes) for key, n in episode.sets.items()}
-            if episode.chunks > 1:
-                whole, (domain,) = sets["target"], episode.sets["target"]
-                chunks = self.chunks(len(whole), episode.chunks, self.recipe.seed, domain)
-                sets["target"] = whole.subset(chunks[episode.chunk - 1].to(model.device))
-            validation = None
-            if self.data.domains["validation"] and "source" in sets:
-                validation = self.visible("validation", episode.sets["source"], model.classes)
-            log = partial(self.journal.write, episode=episode.number, stage=name, member=member)
-            StageRun(self.recipe, name, episode, model, sets, validation, member, log).run(progress)
-        self.unscored_seconds += time.perf_counter() - started
+        for model, episode in zip(self.models, episodes, strict=True):
+            place = {"episode": episode.number, "stage": name, "member": model.member}
+            resumed = self.checkpoints.pending
+            if resumed and resumed.facts["place"] != place:
+                continue
+            if resumed:
+                self._resume(resumed)
+            else:
+                self.checkpoints.offer(partial(self._snapshot, place))
+            log = partial(self.journal.write, **place)
+            train = partial(self._train, name, episode, model, place, resumed, progress)
+            if self.shared and self.shared.covers(episode) and not resumed:
+                self.shared.run(name, episode, model, log, train)
+            else:
+                train(log)
+
+    def _train(
+        self,
+        name: str,
+        episode: Episode,
+        model: Model,
+        place: dict[str, object],
+        resumed: Snapshot | None,
+        progress: Progress,
+        log: Callable[..., None],
+    ) -> None:
+        sets = {key: self.visible(key, n, model.classes) for key, n in episode.sets.items()}
+        if episode.chunks > 1:
+            whole, (domain,) = sets["target"], episode.sets["target"]
+            chunks = self.chunks(len(whole), episode.chunks, self.recipe.seed, domain)
+            sets["target"] = whole.subset(chunks[episode.chunk - 1].to(model.device))
+        validation = None
+        if self.data.domains["validation"] and "source" in sets:
+            validation = self.visible("validation", episode.sets["source"], model.classes)
+        stage = StageRun(self.recipe, name, episode, model, sets, validation, model.member, log)
+        stage.resumed = resumed if resumed and "steps" in resumed.facts else None
+        stage.after_step = partial(self.checkpoints.offer, partial(self._snapshot, place, stage))
+        try:
+            with memory_advice(f"stages.{name}.batch_size or data.image_size"):
+                stage.run(progress)
+        finally:
+            del stage.after_step  # or the cycle would keep the optimiser's state alive
+
+    def _snapshot(self, place: dict[str, object], stage: StageRun | None = None) -> Snapshot:
+        snapshot = Snapshot({"place": place, "seconds": time.perf_counter() - self.unscored_since})
+        for model in self.models:
+            snapshot.put(f"model {model.member}", model.state(model.parts.keys() - self.frozen))
+        for each in filter(None, (self.scoreboard, self.journal, stage)):
+            each.save(snapshot)
+        return snapshot
+
+    def _resume(self, snapshot: Snapshot) -> None:
+        self.checkpoints.pending = None
+        self.unscored_since = time.perf_counter() - snapshot.facts["seconds"]
+        for model in self.models:
+            model.load(snapshot.group(f"model {model.member}"), model.parts.keys() - self.frozen)
+        self.scoreboard.resume(snapshot)
 
     def _score(self, stage: str, episode: Episode, progress: Progress) -> None:
-        seconds, self.unscored_seconds = round(self.unscored_seconds, 2), 0.0
+        if self.checkpoints.pending:
+            return
+        seconds = round(time.perf_counter() - self.unscored_since, 2)
         about = {"episode": episode.number, "stage": stage, "seconds": seconds}
         self.journal.write("score", **self.scoreboard.record(about, episode, progress))
+        self.unscored_since = time.perf_counter()

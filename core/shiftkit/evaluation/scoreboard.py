@@ -13,6 +13,7 @@ from shiftkit.evaluation.scored_sets import scored_sets
 from shiftkit.evaluation.scores import score
 from shiftkit.progress import Advance, Progress
 from shiftkit.recipe.scenario import Episode
+from shiftkit.runs.tensors import Snapshot
 
 
 class Scoreboard:
@@ -25,6 +26,14 @@ class Scoreboard:
         self.tasks = len(data.tasks)
         self.stages = list(earlier)
         self.first_predictions: dict[str, Tensor] = {}
+
+    def save(self, snapshot: Snapshot) -> None:
+        snapshot.facts["scores"] = self.stages
+        snapshot.put("predictions", self.first_predictions)
+
+    def resume(self, snapshot: Snapshot) -> None:
+        self.stages = snapshot.facts["scores"]
+        self.first_predictions = snapshot.group("predictions")
 
     def record(
         self, about: Mapping[str, object], episode: Episode, progress: Progress

@@ -53,7 +53,8 @@ class Adapted(Earlier):
             if stage.runs_in(TARGET_EPISODE)
         }
         later = recipe.model_copy(update={"stages": stages})
-        (streams, parts), (streams_left, parts_left) = _reached(recipe), _reached(later)
+        streams, parts = wiring.reached(recipe, recipe.stages)
+        streams_left, parts_left = wiring.reached(recipe, stages)
         for stage in (each for each in recipe.stages.values() if each.runs_in(SOURCE_EPISODE)):
             for name in stage.fit.keys() & parts_left & recipe.parts.keys():
                 refuse(
@@ -74,18 +75,6 @@ class Adapted(Earlier):
         if recipe.to_tables()["model"].get("predictor") != self.tables["model"].get("predictor"):
             return wiring.with_parts_read(recipe, names - {"predictor"})
         return wiring.with_parts_read(recipe, names)
-
-
-def _reached(recipe: Recipe) -> tuple[set[str], set[str]]:
-    """The streams and the parts that its stages use."""
-    streams, parts = set[str](), set(recipe.model.specs())
-    for name, stage in recipe.stages.items():
-        whole_sets = filter(None, [stage.renormalise, *(fit.on for fit in stage.fit.values())])
-        behind = wiring.streams_behind(recipe, whole_sets)
-        streams |= {*wiring.stage_streams(recipe, stage), *behind}
-        parts |= {*wiring.stage_parts(recipe, name), *stage.fit}
-        parts |= {part for each in behind.values() for part in wiring.parts_in(each)}
-    return streams, set(wiring.with_parts_read(recipe, parts))
 
 
 def _without[Value](table: dict[str, Value], keys: set[str]) -> dict[str, Value]:

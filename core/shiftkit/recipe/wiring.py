@@ -69,6 +69,21 @@ def parts_in(stream: Stream) -> list[str]:
     return [*stream.draw, *stream.through, *filter(None, [stream.labels])]
 
 
+def reached(
+    recipe: Recipe, stages: Iterable[str], predictor: bool = True
+) -> tuple[set[str], set[str]]:
+    """The streams and the parts that the stages use, with the classifier's."""
+    streams, parts = set[str](), set(recipe.model.specs()) - (set() if predictor else {"predictor"})
+    for name in stages:
+        stage = recipe.stages[name]
+        whole_sets = filter(None, [stage.renormalise, *(fit.on for fit in stage.fit.values())])
+        used = stage_streams(recipe, stage) | streams_behind(recipe, whole_sets)
+        streams |= used.keys()
+        parts |= {*stage.fit, *stage.train, *(f"{name}/{loss}" for loss in stage.losses)}
+        parts |= {part for stream in used.values() for part in parts_in(stream)}
+    return streams, set(with_parts_read(recipe, parts))
+
+
 def parts_changed(recipe: Recipe) -> set[str]:
     """The parts whose state some stage sets out to change."""
     names = {name for stage in recipe.stages for name in learning_rates(recipe, stage)}

@@ -1,9 +1,9 @@
-"""The files of a run folder, and the rule that none is lost unasked."""
+"""The files of a run folder."""
 
 import json
 import os
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
 from typing import Any, Self
@@ -12,6 +12,7 @@ from shiftkit.errors import ShiftkitError
 
 FORMAT = 1
 FILES = (
+    "checkpoint.safetensors",
     "model.safetensors",
     "metrics.json",
     "log.jsonl",
@@ -19,6 +20,8 @@ FILES = (
     "recipe.toml",
     "manifest.json",
 )
+# The file that marks a subfolder as the run's and not the user's.
+OWN_FOLDER = ".shiftkit"
 
 
 @contextmanager
@@ -42,16 +45,6 @@ def write_json(path: Path, value: Mapping[str, Any]) -> None:
         draft.write_text(json.dumps(value, indent=2) + "\n", encoding="utf-8")
 
 
-def _move_run(folder: Path, destination: Path | None) -> None:
-    """Moves a run's own files, or with no destination deletes them. The user's files stay."""
-    for path in (folder / name for name in FILES if (folder / name).is_file()):
-        if destination is None:
-            path.unlink()
-        else:
-            destination.mkdir(exist_ok=True)
-            path.replace(destination / path.name)
-
-
 class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path = path.expanduser()
@@ -60,61 +53,52 @@ class RunFolder:
         self.log = path / "log.jsonl"
         self.metrics = path / "metrics.json"
         self.weights = path / "model.safetensors"
+        self.checkpoint = path / "checkpoint.safetensors"
 
     @classmethod
     def unused(cls, name: str) -> Self:
         paths = (Path("runs", name if n == 1 else f"{name}-{n}") for n in count(1))
         return cls(next(path for path in paths if not path.exists()))
 
-    def check_free(self, overwrite: bool) -> None:
+    def subfolder(self, name: str) -> Path:
+        """A folder of the run's own, which goes when the run is replaced."""
+        (self.path / name).mkdir(parents=True, exist_ok=True)
+        (self.path / name / OWN_FOLDER).touch()
+        return self.path / name
+
+    def is_finished(self) -> bool:
+        return "sha256" in (self.find_manifest() or ())
+
+    def draft(self, overwrite: bool) -> RunFolder:
+        """Where a run is written: here, or beside a finished one that it is to replace."""
+        beside = RunFolder(self.path / ".next")
+        replaces = overwrite and self.is_finished()
+        return beside if replaces or beside.find_manifest() else self
+
+    def check_free(self, overwrite: bool, resume: bool = False) -> None:
         nearest = next(each for each in (self.path, *self.path.parents) if each.exists())
         if not nearest.is_dir():
             raise ShiftkitError(f"{nearest} is a file. Choose another --out.")
-        if (manifest := self._find_manifest()) is not None:
-            if not overwrite:
-                what = "a run" if "sha256" in manifest else "a run that failed or is still going"
+        if self.find_manifest() or self.draft(False).find_manifest():
+            if self.is_finished() and not (overwrite or resume):
                 raise ShiftkitError(
-                    f"{self.path} already holds {what}. Choose another --out, or add --overwrite."
+                    f"{self.path} already holds a run. Choose another --out, or add --overwrite."
+                )
+            if not (overwrite or resume):
+                raise ShiftkitError(
+                    f"{self.path} already holds a run that stopped or is still going. Choose "
+                    "another --out, or add --resume or --overwrite."
                 )
         elif self.path.exists() and any(not f.name.startswith(".") for f in self.path.iterdir()):
             raise ShiftkitError(
                 f"{self.path} holds files that are not a run. Choose an empty or new --out."
             )
 
-    @contextmanager
-    def writing(self, manifest: Mapping[str, Any], recipe: str, overwrite: bool) -> Iterator[None]:
-        """Takes the folder for a new run. One that it replaces comes back if the new one fails."""
-        self.check_free(overwrite)
-        self.path.mkdir(parents=True, exist_ok=True)
-        earlier = self.path / ".replaced"
-        if overwrite:
-            finished = "sha256" in (self._find_manifest() or ())
-            _move_run(self.path, earlier if finished else None)
-        try:
-            self.log.touch(exist_ok=False)
-        except FileExistsError:
-            raise ShiftkitError(
-                f"another run has taken {self.path}. Choose another --out."
-            ) from None
-        try:
-            write_json(self.manifest, manifest)
-            self.recipe.write_text(recipe, encoding="utf-8")
-            yield
-        except BaseException:
-            if (earlier / self.manifest.name).exists():
-                _move_run(earlier, self.path)
-            raise
-        else:
-            _move_run(earlier, None)
-        finally:
-            with suppress(OSError):
-                earlier.rmdir()
-
     def read_manifest(self) -> dict[str, Any]:
         """The manifest of a finished run that this version can open."""
         if not self.path.exists():
             raise ShiftkitError(f"there is no run folder {self.path}. Check the path.")
-        manifest = self._find_manifest()
+        manifest = self.find_manifest()
         if manifest is None:
             raise ShiftkitError(
                 f"{self.path} is not a run folder: it has no readable manifest.json. "
@@ -126,13 +110,13 @@ class RunFolder:
                 f"up to {FORMAT}. Upgrade shiftkit."
             )
         if "sha256" not in manifest:
-            raise ShiftkitError(f"the run in {self.path} has not finished. Wait, or run it again.")
+            raise ShiftkitError(f"the run in {self.path} has not finished. Wait, or --resume it.")
         for path in (self.weights, self.recipe, self.metrics):
             if not path.is_file():
                 raise ShiftkitError(f"{path} is missing. Copy the whole run folder.")
         return manifest
 
-    def _find_manifest(self) -> dict[str, Any] | None:
+    def find_manifest(self) -> dict[str, Any] | None:
         try:
             manifest = json.loads(self.manifest.read_bytes())
         except FileNotFoundError, NotADirectoryError, ValueError:

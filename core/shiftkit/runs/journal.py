@@ -6,6 +6,7 @@ import time
 from shiftkit.discovery.catalog import Catalog
 from shiftkit.progress import Progress
 from shiftkit.runs.folder import RunFolder
+from shiftkit.runs.tensors import Snapshot
 
 
 class Journal:
@@ -13,6 +14,23 @@ class Journal:
         self.folder = folder
         self.observers = {each.name: each.observe for each in catalog.plugins if each.observe}
         self.started = time.perf_counter()
+
+    def save(self, snapshot: Snapshot) -> None:
+        elapsed = time.perf_counter() - self.started
+        snapshot.facts["log"] = {"bytes": self.folder.log.stat().st_size, "elapsed": elapsed}
+
+    def resume(self, snapshot: Snapshot | None) -> None:
+        """Drops the lines after the snapshot, since their steps will be taken again."""
+        saved = snapshot.facts["log"] if snapshot else {"bytes": 0, "elapsed": 0}
+        self.started -= saved["elapsed"]
+        with self.folder.log.open("ab") as file:
+            file.truncate(min(saved["bytes"], file.tell()))
+
+    def finish(self, folder: RunFolder) -> None:
+        """Writes the last event, where the run now lies, unless it has been written."""
+        self.folder = folder
+        if b'{"event": "finish"' not in folder.log.read_bytes():
+            self.write("finish")
 
     def write(self, event: str, **fields: object) -> None:
         elapsed = round(time.perf_counter() - self.started, 2)

@@ -28,8 +28,9 @@ from shiftkit.progress import Progress
 from shiftkit.recipe.files import read_toml
 from shiftkit.recipe.plan import Plan
 from shiftkit.recipe.schema import Data, Recipe
+from shiftkit.runs.fingerprint import file_hash
 from shiftkit.runs.folder import FORMAT, RunFolder, write_json
-from shiftkit.runs.weights import file_hash, frozen_hub_weights, read_models, write_weights
+from shiftkit.runs.weights import frozen_hub_weights, read_models, write_weights
 
 LIBRARIES = ("shiftkit", "torch", "numpy", "pillow")
 EXTRAS_KEYS = ("captions", "caption_column", "maps")

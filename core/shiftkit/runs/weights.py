@@ -1,22 +1,17 @@
 """A run's weights: those that it trained are in its folder, and frozen hub weights are named."""
 
-import hashlib
 from collections.abc import Callable, Collection, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file
 
-from shiftkit.engine.model import Model, under
+from shiftkit.engine.model import Model
 from shiftkit.errors import ShiftkitError
 from shiftkit.recipe import wiring
 from shiftkit.recipe.schema import Recipe
-from shiftkit.runs.folder import RunFolder, replacing
-
-
-def file_hash(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+from shiftkit.runs.fingerprint import file_hash
+from shiftkit.runs.folder import RunFolder
+from shiftkit.runs.tensors import under, write_tensors
 
 
 def frozen_hub_weights(model: Model) -> dict[str, dict[str, str]]:
@@ -35,9 +30,7 @@ def write_weights(folder: RunFolder, models: Sequence[Model], frozen: Collection
         for member, model in enumerate(models)
         for key, tensor in model.state([name for name in model.parts if name not in frozen]).items()
     }
-    with replacing(folder.weights) as draft:
-        save_file(state, draft)
-        draft.chmod(folder.log.stat().st_mode)  # safetensors makes it private to its owner
+    write_tensors(folder.weights, state)
 
 
 def read_models(
