@@ -105,12 +105,16 @@ class SecondOpinionSpec(PseudoLabelerSpec):
     implementation = "shiftkit_basics.labelers:SecondOpinion"
     fitted = True
 
-    first: str = Field(description="The labeler whose labels stand where the second has none")
-    second: str = Field(description="The labeler that corrects it; only a fit asks this one")
+    first: str = Field("predictions", description="The labeler whose labels stand by default")
+    second: str = Field("clip", description="The labeler that corrects it; only a fit asks this")
     trust: float = Field(1.0, gt=0, le=1, description="The second's share where both have a label")
 
     def reads(self) -> Mapping[str, type[Spec]]:
         return dict.fromkeys((self.first, self.second), PseudoLabelerSpec)
+
+    def brings(self) -> Mapping[str, Mapping[str, object]]:
+        usual = {"predictions": {"use": "argmax"}, "clip": {"use": "zero-shot"}}
+        return {name: table for name, table in usual.items() if name in self.reads()}
 
 
 class CropFlipSpec(TransformSpec):
