@@ -75,7 +75,8 @@ class Model:
                 own = replace(setup, restoring=name in restored)
                 part = self.parts[name] = specs[name].load_class()(specs[name], own).to(self.device)
                 self._built_as[name] = shapes_of(part.state_dict())
-                for layer in (each for each in part.modules() if isinstance(each, nn.Conv2d)):
+                layers = part.modules() if part.channels_last else ()
+                for layer in (each for each in layers if isinstance(each, nn.Conv2d)):
                     layer.weight.data = layer.weight.data.to(memory_format=torch.channels_last)
             if name in ("backbone", "neck") and name in self.parts:
                 setup = replace(setup, width=self.parts[name].width)

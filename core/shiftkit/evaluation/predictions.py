@@ -13,7 +13,7 @@ from torch import Tensor
 
 from shiftkit.data.images import decode_into
 from shiftkit.data.listing import Listing
-from shiftkit.data.lists import FORMULA, as_cell
+from shiftkit.data.lists import FORMULA, LABEL_HEADINGS, as_cell
 from shiftkit.data.pool import Pool
 from shiftkit.data.store import allocate, as_images
 from shiftkit.engine.device import tuned_and_repeatable
@@ -63,7 +63,7 @@ class Predictions(Sequence[Prediction]):
             return Prediction(path, None, None)
         return Prediction(path, self.classes[number], confidence)
 
-    def write_csv(self, out: Path, keep_earlier: bool = False) -> None:
+    def write_csv(self, out: Path, keep_earlier: bool = False, probabilities: bool = False) -> None:
         """With `keep_earlier`, a different file at `out` lives on as NAME.bak."""
         earlier = out.read_bytes() if keep_earlier and out.is_file() else b""
         # A list's relative paths start at the list, so they hold only if it is written here.
@@ -73,30 +73,41 @@ class Predictions(Sequence[Prediction]):
             draft.open("w", encoding="utf-8", errors="surrogateescape", newline="") as file,
         ):
             writer = csv.writer(file, lineterminator="\n")
-            writer.writerow(Prediction._fields)
-            for path, label, confidence in self:
+            writer.writerow(_header(self.classes if probabilities else ()))
+            every = self.probabilities if probabilities else self.probabilities[:, :0]
+            for (path, label, confidence), row in zip(self, every.numpy(), strict=True):
                 path = path if here else os.path.abspath(path)
                 writer.writerow(
                     (
                         f"./{path}" if FORMULA.match(path) else path,
                         as_cell(label or ""),
                         "" if confidence is None else f"{confidence:.4f}",
+                        *("" if confidence is None else f"{each:.6f}" for each in row),
                     )
                 )
         if earlier and earlier != out.read_bytes():  # someone may have corrected its labels
             out.with_name(f"{out.name}.bak").write_bytes(earlier)
 
 
-def check_replaceable(out: Path, listing: Listing, overwrite: bool) -> None:
+def _header(classes: Sequence[str]) -> list[str]:
+    """A class's column has its name, unless that could be taken for one of the first three."""
+    taken = {*Prediction._fields, *LABEL_HEADINGS}
+    own = (f"p({name})" if name.lower() in taken else as_cell(name) for name in classes)
+    return [*Prediction._fields, *own]
+
+
+def check_replaceable(
+    out: Path, listing: Listing, overwrite: bool, classes: Sequence[str] = ()
+) -> None:
     """Earlier predictions may be replaced. Anything else could be someone's labels."""
     if out.is_dir():
         raise ShiftkitError(f"--out {out} is a folder. Name a file, as in {out / 'labels.csv'}.")
     if overwrite or not out.is_file():
         return
-    with out.open("rb") as file:
-        first_line = file.readline(100).strip()
+    with out.open(encoding="utf-8", errors="replace") as file:
+        header = next(csv.reader([file.readline(100_000).strip()]))
     is_input = os.path.exists(listing.origin) and out.samefile(listing.origin)
-    if is_input or (out.stat().st_size and first_line != ",".join(Prediction._fields).encode()):
+    if is_input or (out.stat().st_size and header not in (_header(()), _header(classes))):
         what = "the list of images" if is_input else "not a file of predictions"
         raise ShiftkitError(
             f"{out} exists and is {what}. Choose another --out, or add --overwrite."

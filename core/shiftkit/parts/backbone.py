@@ -1,9 +1,9 @@
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.functional import interpolate
 
 from shiftkit.data.preprocessing import Preprocessing
@@ -72,6 +72,14 @@ class Backbone[S: Spec](Part[S]):
     def text_scale(self) -> Tensor:
         """The factor from the cosine between an image and a text to a logit."""
         raise NotImplementedError
+
+    def as_classifier(self, weight: Tensor, bias: Tensor) -> nn.Module | None:
+        """Its library's own classifier, if there is one, with this last layer: [K, width], [K]."""
+        return None
+
+    def as_saved(self, state: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """That classifier's state, keyed as the user's checkpoint was."""
+        return dict(state)
 
     def weights_origin(self) -> str | None:
         """The pretrained weights that it started from, for the manifest."""

@@ -60,6 +60,8 @@ class Part[S: Spec](Resizable):
     """Lives for the whole run, and keeps all of its state in its `state_dict`."""
 
     pretrained: Pretrained | None = None
+    # Whether its convolutions can take the faster memory layout.
+    channels_last = True
 
     def __init__(self, spec: S, setup: Setup) -> None:
         super().__init__()
