@@ -5,6 +5,8 @@ the base classes that parts implement are in `shiftkit.parts`. Plugins add verbs
 such as `shiftkit.verify`.
 """
 
+from typing import TYPE_CHECKING
+
 from shiftkit.api import check, evaluate, fingerprint, load, plugins, predict, recipes, run
 from shiftkit.data.classes import class_key
 from shiftkit.data.listing import Images
@@ -31,6 +33,9 @@ from shiftkit.recipe.spec import (
 )
 from shiftkit.recipe.table import RecipePath
 from shiftkit.runs.folder import replacing
+
+if TYPE_CHECKING:  # for annotations only, since it needs torch
+    from shiftkit.runs.stored import Run as Run
 
 __all__ = [
     "AlignmentSpec",

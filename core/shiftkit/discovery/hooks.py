@@ -40,8 +40,9 @@ def shiftkit_verbs() -> Iterable[Callable[..., Any]]:
 
 
 @hookspec
-def shiftkit_observe(folder: Path, event: Mapping[str, Any]) -> None:
+def shiftkit_observe(folder: Path, event: Mapping[str, Any], samples: Mapping[str, Any]) -> None:
     """Called with each line of a run's `log.jsonl` as it is written.
 
-    At the last event, "finish", the run folder is complete.
+    At the last event, "finish", the run folder is complete, and `samples` has a
+    `shiftkit.parts.SetSample` of each scored set. An observer names only the arguments it wants.
     """

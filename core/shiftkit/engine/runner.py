@@ -91,9 +91,10 @@ def execute(
                     )
                     shared = SharedStages(to.shared, plan, data) if to.shared else None
                     frozen = manifest["frozen"].keys()
-                    metrics = Training(
+                    training = Training(
                         plan, data, classifier, journal, progress, checkpoints, frozen, shared
-                    ).run()
+                    )
+                    metrics, journal.samples = training.run(), training.scoreboard.samples()
                     save(folder, manifest, models, metrics | {"unreadable": data.unreadable})
             journal.finish(to.folder)
     if found_finished:

@@ -1,5 +1,6 @@
 """Images to probabilities, by one model or by the mean of one for each source."""
 
+import hashlib
 from collections import defaultdict
 from collections.abc import Sequence
 
@@ -10,6 +11,7 @@ from shiftkit.data.pool import Pool
 from shiftkit.engine.model import Model
 from shiftkit.engine.rows import Rows
 from shiftkit.progress import Advance
+from shiftkit.recipe.wiring import with_parts_read
 from shiftkit.seeds import reseed
 
 
@@ -25,6 +27,15 @@ class Classifier:
         # Whether the head's own answers are an alternative to the predictor's.
         self.refines = "predictor" in models[0].parts and not reject_label
         self._rejected = rejected
+
+    def digest(self) -> str:
+        """A hash of its weights, answers and preprocessing."""
+        digest = hashlib.sha256(repr((self.answers, self.preprocessing)).encode())
+        for model in self.models:
+            for name in sorted(with_parts_read(model.recipe, model.recipe.model.specs())):
+                for _, tensor in sorted(model.parts[name].state_dict().items()):
+                    digest.update(tensor.cpu().contiguous().view(-1).view(torch.uint8).numpy())
+        return digest.hexdigest()
 
     @torch.no_grad()
     def probabilities(

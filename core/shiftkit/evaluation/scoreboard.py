@@ -9,8 +9,10 @@ from torch import Tensor
 
 from shiftkit.data.domains import RunData
 from shiftkit.evaluation.classifier import Classifier
+from shiftkit.evaluation.samples import Samples
 from shiftkit.evaluation.scored_sets import scored_sets
 from shiftkit.evaluation.scores import score
+from shiftkit.evaluation.set_sample import SetSample
 from shiftkit.progress import Advance, Progress
 from shiftkit.recipe.scenario import Episode
 from shiftkit.runs.tensors import Snapshot
@@ -26,14 +28,17 @@ class Scoreboard:
         self.tasks = len(data.tasks)
         self.stages = list(earlier)
         self.first_predictions: dict[str, Tensor] = {}
+        self._samples = Samples(classifier, self.sets)
 
     def save(self, snapshot: Snapshot) -> None:
         snapshot.facts["scores"] = self.stages
         snapshot.put("predictions", self.first_predictions)
+        self._samples.save(snapshot)
 
     def resume(self, snapshot: Snapshot) -> None:
         self.stages = snapshot.facts["scores"]
         self.first_predictions = snapshot.group("predictions")
+        self._samples.resume(snapshot)
 
     def record(
         self, about: Mapping[str, object], episode: Episode, progress: Progress
@@ -52,6 +57,7 @@ class Scoreboard:
         notes: defaultdict[str, float] = defaultdict(float)
         confidence, predicted = classifier.probabilities(domain.pool, advance, notes=notes).max(1)
         first = self.first_predictions.setdefault(name, predicted)
+        self._samples.note(name, predicted)
         labels = domain.listing.label_numbers(classifier.classes, classifier.reject_label)
         scores = score(predicted, labels, classifier.answers)
         counts = predicted.bincount(minlength=len(classifier.answers)).tolist()
@@ -71,6 +77,9 @@ class Scoreboard:
             if unrefined := score(plain, labels, classifier.answers):
                 described["unrefined"] = asdict(unrefined)
         return described | ({"statistics": dict(notes)} if notes else {})
+
+    def samples(self) -> dict[str, SetSample]:
+        return self._samples.collect(self.first_predictions)
 
     def metrics(self) -> dict[str, Any]:
         """`before` is how the first stage left things, if another followed it on the same sets."""

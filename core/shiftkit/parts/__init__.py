@@ -9,6 +9,7 @@ from shiftkit.data.preprocessing import Preprocessing
 from shiftkit.engine.rows import Rows
 from shiftkit.engine.step import Step
 from shiftkit.engine.view import View
+from shiftkit.evaluation.set_sample import SetSample
 from shiftkit.parts.alignment import Alignment
 from shiftkit.parts.backbone import Backbone, as_grey
 from shiftkit.parts.base import Part, Pretrained, Resizable, Setup, Statistics
@@ -48,6 +49,7 @@ __all__ = [
     "Router",
     "Rows",
     "Sampler",
+    "SetSample",
     "Setup",
     "Statistics",
     "Step",
@@ -58,8 +60,8 @@ __all__ = [
     "WholeSetLabeler",
     "as_float",
     "as_grey",
-    "decode_texts",
     "data_url",
+    "decode_texts",
     "entropy",
     "list_images",
     "pick",

@@ -4,6 +4,7 @@ import json
 import time
 
 from shiftkit.discovery.catalog import Catalog
+from shiftkit.evaluation.set_sample import SetSample
 from shiftkit.progress import Progress
 from shiftkit.runs.folder import RunFolder
 from shiftkit.runs.tensors import Snapshot
@@ -14,6 +15,8 @@ class Journal:
         self.folder = folder
         self.observers = {each.name: each.observe for each in catalog.plugins if each.observe}
         self.started = time.perf_counter()
+        # For observers only, since they hold the user's images.
+        self.samples: dict[str, SetSample] = {}
 
     def save(self, snapshot: Snapshot) -> None:
         elapsed = time.perf_counter() - self.started
@@ -39,7 +42,7 @@ class Journal:
             print(line, file=file)
         for name, observe in list(self.observers.items()):
             try:
-                observe(folder=self.folder.path, event=json.loads(line))
+                observe(folder=self.folder.path, event=json.loads(line), samples=self.samples)
             except Exception as error:  # an observer must not cost the user a run
                 del self.observers[name]
                 Progress().say(f"The plugin '{name}' failed, and is left out: {error!r}")

@@ -62,6 +62,10 @@ class Run:
         data = Data.parse({key: tables.get(key, False) for key in EXTRAS_KEYS})
         return read_batch(images, self._classifier.preprocessing, data)
 
+    def digest(self) -> str:
+        """Equal for two models with the same weights, classes and preprocessing."""
+        return self._classifier.digest()
+
     def __repr__(self) -> str:
         return f"Run('{self.folder}')"
 
