@@ -125,8 +125,8 @@ def evaluate(
 
 
 def recipes() -> dict[str, Path]:
-    """The file of each installed recipe, by name."""
-    return {name: path for plugin in plugins() for name, path in plugin.recipes.items()}
+    """The file of each installed recipe, by name, or by `plugin:name` if names clash."""
+    return installed().offers("recipes")
 
 
 def plugins() -> list[Plugin]:

@@ -1,13 +1,19 @@
-"""The contract that every part must keep. Call `check_part` from a plugin's own tests."""
+"""The contract that bundled and outside plugins keep. Call its checks from your own tests."""
 
+import subprocess
+import sys
 from collections.abc import Mapping, Sequence
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+import shiftkit
 from shiftkit.data.batch import Batch, Labels
 from shiftkit.data.pool import Pool
+from shiftkit.discovery import reference
+from shiftkit.discovery.catalog import installed
 from shiftkit.engine.model import Model, settle_preprocessing
 from shiftkit.parts import (
     Backbone,
@@ -32,6 +38,37 @@ from shiftkit.recipe.spec import (
 CLASSES = ("a", "b", "c")
 ROWS = 12
 EPISODE = Episode(0, "source", {"source": (0,)}, classes=(0, 1, 2))
+
+
+def check_plugin(name: str) -> None:
+    """Checks that an installed plugin loads, without torch, and that its recipes are valid."""
+    plugin = next((each for each in shiftkit.plugins() if each.name == name), None)
+    if plugin is None:
+        raise AssertionError(f"no plugin '{name}' is installed: pip install --editable .")
+    _require(not plugin.error, f"it failed to load: {plugin.error}")
+    for part in plugin.parts:
+        reference.describe(f"{name}:{part}", installed())
+    for recipe, path in plugin.recipes.items():
+        _require(shiftkit.check(path).recipe.description, f"recipe '{recipe}' needs a description")
+    script = f"import sys; sys.path[:] = {sys.path!r}; import shiftkit; shiftkit.plugins()"
+    light = subprocess.run([sys.executable, "-c", f"{script}; sys.exit('torch' in sys.modules)"])
+    _require(light.returncode == 0, "an entry-point module must not import torch")
+
+
+def check_effect(recipe: str, changes: Mapping[str, Any], steps: int = 4) -> None:
+    """Runs a recipe for a few steps, with and without `changes` (as for `set`), which must matter.
+
+    Change an option of your part, and this shows that the part is not silently idle.
+    """
+    stages = shiftkit.check(recipe).recipe.stages
+    short = {f"stages.{name}.steps": steps for name, stage in stages.items() if stage.losses}
+
+    def outcome(changes: Mapping[str, Any]) -> object:
+        with TemporaryDirectory() as folder:
+            run = shiftkit.run(recipe, out=folder, set={**short, **changes}, progress=False)
+        return run.metrics["after"]
+
+    _require(outcome({}) != outcome(changes), f"{dict(changes)} must change the scores")
 
 
 def check_part(spec: Spec, **others: Spec) -> None:

@@ -22,6 +22,7 @@ OWN: list[Callable[..., None]] = [
     verbs.check,
     browse.parts,
     browse.schema,
+    plugins.new_plugin,
 ]
 
 

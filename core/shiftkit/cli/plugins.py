@@ -8,6 +8,7 @@ import typer
 from typer import Argument, Option
 
 import shiftkit
+from shiftkit import scaffold
 from shiftkit.cli.tables import show_table
 from shiftkit.cli.verbs import AsJson
 from shiftkit.discovery import registry
@@ -66,6 +67,17 @@ def search(
     else:
         print(f"No plugin matches '{query}'. Try fewer words, or a newer --registry.")
         raise typer.Exit(1)
+
+
+def new_plugin(
+    name: Annotated[str, Argument(metavar="NAME", help="Of the package, its folder and recipe.")],
+    kind: Annotated[
+        str, Option("--kind", metavar="KIND", help=f"One of {', '.join(scaffold.kinds())}.")
+    ] = "loss",
+) -> None:
+    """Start a plugin, with a working part, a recipe and tests."""
+    folder = scaffold.new_plugin(name, kind=kind)
+    print(f"Wrote {folder}/. Next:\n  pip install --editable ./{folder}\n  shiftkit run {name}")
 
 
 def _known(copy: Path | None) -> list[dict[str, Any]]:

@@ -33,13 +33,13 @@ class Catalog:
         self.plugins.append(plugin)
 
     def part(self, name: str) -> type[Spec]:
-        return self.owner("parts", name).parts[_short(name)]
+        return self.owner("parts", name).parts[short_name(name)]
 
     def recipe(self, name: str) -> Path:
-        return self.owner("recipes", name).recipes[_short(name)]
+        return self.owner("recipes", name).recipes[short_name(name)]
 
     def verb(self, name: str) -> Callable[..., Any]:
-        return self.owner("verbs", name).verbs[_short(name)]
+        return self.owner("verbs", name).verbs[short_name(name)]
 
     def parts(self, kind: type[Spec] = Spec) -> dict[str, type[Spec]]:
         return {name: spec for name, spec in self.offers("parts").items() if issubclass(spec, kind)}
@@ -53,18 +53,28 @@ class Catalog:
             for name, item in getattr(plugin, section).items()
         }
 
+    def plugin_of(self, spec: Spec) -> Plugin:
+        return next(each for each in self.plugins if type(spec) in each.parts.values())
+
     def origin(self, spec: Spec) -> str:
         """Where the part comes from, for the manifest."""
-        return next(each.origin for each in self.plugins if type(spec) in each.parts.values())
+        return self.plugin_of(spec).origin
 
     def lasting_name(self, name: str) -> str:
-        """`name` as a run stores it: there, a name that clashes means the bundled part."""
-        owner = self.owner("parts", name)
-        clashes = sum(name in plugin.parts for plugin in self.plugins) > 1
-        return f"{owner.name}:{name}" if clashes and owner.origin != BUNDLED else name
+        """A part's name as a run stores it. There, a bare name that clashes is the bundled part."""
+        owner, short = self.owner("parts", name), short_name(name)
+        clashes = sum(short in plugin.parts for plugin in self.plugins) > 1
+        return f"{owner.name}:{short}" if clashes and owner.origin != BUNDLED else short
 
-    def owner(self, section: str, name: str) -> Plugin:
-        """The plugin that `name` or `package:name` means."""
+    def named_by(self, spec: Spec, name: str) -> str:
+        """The full name of the part that a spec's own code calls `name`."""
+        return f"{self.owner('parts', name, self.plugin_of(spec)).name}:{short_name(name)}"
+
+    def owner(self, section: str, name: str, author: Plugin | None = None) -> Plugin:
+        """The plugin that `name` or `package:name` means.
+
+        A later plugin cannot take a name from a run, or from the plugin that wrote it.
+        """
         prefix, _, short = name.rpartition(":")
         owners = [plugin for plugin in self.plugins if short in getattr(plugin, section)]
         folder = name.folder if isinstance(name, FileText) else None
@@ -75,35 +85,35 @@ class Catalog:
             owners = by_name or [each for each in owners if each.origin == canonical(prefix)]
         if origin and not loose_files.is_loose(origin):  # no other package may stand in for it
             owners = [each for each in owners if each.origin == origin]
-        if len(owners) > 1:
-            if run is not None or section == "verbs":
-                meant = [origin or BUNDLED]
-            else:
-                meant = self._meant_by_recipes_in(folder)
-            groups = ([each for each in owners if each.origin == one] for one in meant)
-            owners = next(filter(None, groups), owners)
         if not owners:
             raise ShiftkitError(self._missing(section, name, origin))
-        if len(owners) > 1:
-            sides = " and by ".join(each.origin for each in owners)
-            choices = " or ".join(f"'{each.name}:{short}'" for each in owners)
-            raise ShiftkitError(f"'{short}' is offered by {sides}. Write {choices}.")
-        return owners[0]
+        if len(owners) == 1:
+            return owners[0]
 
-    def _meant_by_recipes_in(self, folder: Path | None) -> list[str]:
-        """A plugin's recipe means its own parts, or else those of the packages that it needs."""
-        for plugin in self.plugins:
-            if plugin.distribution and folder in {
-                path.resolve().parent for path in plugin.recipes.values()
-            }:
-                return [plugin.origin, BUNDLED, *plugin.requirements()]
-        return []
+        if run is not None or section == "verbs":
+            meant = [origin or BUNDLED]
+        elif author := author or self._with_recipes_in(folder):
+            meant = [author.origin, BUNDLED, *author.requirements()]
+        else:
+            meant = []
+        for preferred in meant:
+            if len(chosen := [each for each in owners if each.origin == preferred]) == 1:
+                return chosen[0]
+        sides = " and by ".join(each.origin for each in owners)
+        choices = " or ".join(f"'{each.name}:{short}'" for each in owners)
+        raise ShiftkitError(f"'{short}' is offered by {sides}. Write {choices}.")
+
+    def _with_recipes_in(self, folder: Path | None) -> Plugin | None:
+        for plugin in (each for each in self.plugins if each.distribution):
+            if any(path.resolve().parent == folder for path in plugin.recipes.values()):
+                return plugin
+        return None
 
     def _missing(self, section: str, name: str, origin: str | None) -> str:
-        short, offered = _short(name), self.offers(section)
+        short, offered = short_name(name), self.offers(section)
         broken = {plugin.name: plugin.error for plugin in self.plugins if plugin.error}
         listed = registry.entry_with(section, short)
-        others = [each for each in offered if _short(each) == short]
+        others = [each for each in offered if short_name(each) == short]
         if listed and listed.name in broken:
             remedy = f"Its plugin '{listed.name}' failed to load: {broken.pop(listed.name)}"
         elif origin and loose_files.is_loose(origin):
@@ -124,7 +134,8 @@ class Catalog:
         return f"there is no {section[:-1]} '{name}'. {remedy}"
 
 
-def _short(name: str) -> str:
+def short_name(name: str) -> str:
+    """`package:name` without the package."""
     return name.rpartition(":")[2]
 
 

@@ -6,10 +6,14 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from shiftkit.discovery.catalog import Catalog
+from shiftkit.discovery.catalog import Catalog, short_name
+from shiftkit.discovery.plugin import BUNDLED
 from shiftkit.errors import ShiftkitError
 from shiftkit.recipe.spec import BackboneSpec, ObjectiveSpec
 from shiftkit.recipe.table import FileText, as_list
+
+LARGEST_FILE = 2**20  # bytes
+DEEPEST_EXTENDS = 32
 
 Tables = dict[str, Any]
 Merge = Callable[[Tables, Mapping[str, Any]], Tables]
@@ -23,12 +27,20 @@ def locate(recipe: str | os.PathLike[str], catalog: Catalog, folder: Path = Path
         if not path.is_file():
             raise ShiftkitError(f"there is no recipe file {path}. Check the path.")
         return path
-    return catalog.recipe(text)
+    return catalog.recipe(FileText.within(folder, text))
 
 
 def read_toml(path: Path) -> Tables:
+    """The file's tables. Their text knows its folder, which settles paths and names that clash."""
+    if path.stat().st_size > LARGEST_FILE:
+        raise ShiftkitError(
+            f"{path} is over {LARGEST_FILE // 2**20} MB, the limit for a recipe. Check the path."
+        )
     try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        tables = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        return _remember_folder(tables, path.resolve().parent)
+    except RecursionError:
+        raise ShiftkitError(f"{path} nests its tables too deeply for a recipe.") from None
     except UnicodeDecodeError:
         raise ShiftkitError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
     except tomllib.TOMLDecodeError as error:
@@ -45,7 +57,11 @@ def read_extended(
     if path in children:
         circle = " extends ".join(each.name for each in (*children, path))
         raise ShiftkitError(f"{circle}. Remove one `extends`.")
-    tables = _remember_folder(read_toml(path), path.parent)
+    if len(children) > DEEPEST_EXTENDS:
+        raise ShiftkitError(
+            f"{children[0]}: `extends` goes more than {DEEPEST_EXTENDS} deep. Join some files."
+        )
+    tables = read_toml(path)
     if "extends" not in tables:
         return tables
     try:
@@ -65,10 +81,15 @@ def _remember_folder(value: Any, folder: Path) -> Any:
     return FileText.within(folder, value) if isinstance(value, str) else value
 
 
+def is_other_part(old: object, new: object) -> bool:
+    """Whether a change of `use` does more than say which package's part is meant."""
+    return short_name(str(old)) != short_name(str(new))
+
+
 def merge(base: Tables, changes: Mapping[str, Any]) -> Tables:
     """Tables merge key by key, anything else is replaced, and `false` removes."""
     merged = dict(base)
-    if "use" in changes and changes["use"] != base.get("use", changes["use"]):
+    if "use" in changes and is_other_part(base.get("use", changes["use"]), changes["use"]):
         # Another part has other options, but a loss keeps its place in the stage.
         kept = set(ObjectiveSpec.model_fields)
         if not {"on", "between"} & changes.keys():
@@ -128,8 +149,11 @@ def backbone_table(name: str, tables: Tables, catalog: Catalog) -> Tables:
     If that part has no models to choose from, it is one of the usual part.
     """
     backbones = catalog.parts(BackboneSpec)
-    part, _, model = name.partition(":")
-    if part in backbones:
+    names = set(map(short_name, backbones))
+    words = name.split(":")
+    count = 2 if len(words) > 1 and words[1] in names else 1  # PART may be PACKAGE:PART
+    if words[count - 1] in names:
+        part, model = ":".join(words[:count]), ":".join(words[count:])
         return {"use": part, "name": model} if model else {"use": part}
     own = tables["model"].get("backbone") if _is_table(tables.get("model")) else None
     if isinstance(own, dict) and "name" in own:
@@ -139,6 +163,7 @@ def backbone_table(name: str, tables: Tables, catalog: Catalog) -> Tables:
         for use, spec in backbones.items()
         if issubclass(spec, BackboneSpec) and spec.takes_any_name
     ]
+    usual = [use for use in usual if catalog.owner("parts", use).origin == BUNDLED] or usual
     if len(usual) > 1:
         choices = " or ".join(f"{use}:{name}" for use in usual)
         raise ShiftkitError(f"--backbone {name}: say whose model it is, as {choices}.")

@@ -4,13 +4,15 @@ Each rule yields (KEY, VALUE) as `--set` would take them. docs/mixing.md says th
 """
 
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from typing import Any
 
 from shiftkit.discovery.catalog import Catalog
+from shiftkit.errors import ShiftkitError
 from shiftkit.recipe import wiring
-from shiftkit.recipe.files import Tables, assign, merge
+from shiftkit.recipe.files import Tables, assign, is_other_part, merge
 from shiftkit.recipe.scenario import SET_IS_LABELLED
 from shiftkit.recipe.schema import Recipe, Stage
 from shiftkit.recipe.spec import ObjectiveSpec, Spec
@@ -41,7 +43,7 @@ class Swaps:
         for place in (key.removesuffix(".use") for key in given if key.endswith(".use")):
             new = given[f"{place}.use"]
             is_slot = any(fnmatchcase(place, slot) for slot in SLOTS)
-            if is_slot and before.get(f"{place}.use", new) != new:
+            if is_slot and is_other_part(before.get(f"{place}.use", new), new):
                 earlier = self.slots.get(place, Swap()).displaced
                 self.slots[place] = Swap([*earlier, before[place]])
         for swap in self.slots.values():
@@ -50,22 +52,27 @@ class Swaps:
 
     def rewired(self, tables: Tables) -> Recipe:
         """The recipe with the wiring that its new parts need. What the user wrote stays."""
-        recipe, known = Recipe.parse(tables, self.catalog), self.catalog.parts()
+        recipe = Recipe.parse(tables, self.catalog)
         names = {place_of(recipe, name): name for name in recipe.specs()}
         for place, swap in self.slots.items():
-            old = [
-                known[table["use"]].model_construct(**table)
-                for table in swap.displaced
-                if str(table["use"]) in known
-            ]
+            old = list(self._specs_of(swap.displaced))
             for rule in (_dismiss, _bring, _fit, _train):
                 if names.get(place) not in recipe.specs():
                     break
                 changes = dict(rule(recipe, names[place], old))
                 for key in (kept := [key for key in changes if key not in swap.written]):
-                    tables, self.supplied[key] = assign(tables, key, changes[key]), changes[key]
+                    value = self.supplied[key] = changes[key]
+                    if isinstance(value, Mapping) and "use" in value:
+                        newcomer = recipe.specs()[names[place]]
+                        value = {**value, "use": self.catalog.named_by(newcomer, value["use"])}
+                    tables = assign(tables, key, value)
                 recipe = Recipe.parse(tables, self.catalog) if kept else recipe
         return recipe
+
+    def _specs_of(self, tables: list[Tables]) -> Iterator[Spec]:
+        for table in (each for each in tables if isinstance(each["use"], str)):
+            with suppress(ShiftkitError):  # a part that was displaced need not be installed
+                yield self.catalog.part(table["use"]).model_construct(**table)
 
 
 def _entries(tables: Mapping[str, Any], prefix: str = "") -> Changes:
