@@ -1,7 +1,7 @@
 """Where a stage's drawn streams get their rows. What a step draws depends only on its number."""
 
 import math
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Hashable, Iterable, Mapping
 
 import torch
 from torch import Tensor
@@ -48,7 +48,10 @@ class SamplerDraw:
         self.model, self.batch_size = model, batch_size
         self.sampler = model.parts[stream.draw[0]]
 
-    def view(self, step: int) -> View | None:
+    def choose(self, step: int) -> Hashable:
+        return None
+
+    def view(self) -> View | None:
         batch = self.sampler.draw(self.batch_size)
         return View(self.model, batch) if batch else None
 
@@ -75,6 +78,7 @@ class PoolDraw:
         memories = [self.model.parts[name] for name in stream.draw if name not in pools.sets]
         steady = not any(memory.defines("observe") for memory in memories)
         self.frozen, self.pixels = frozen and steady and not stream.through, pixels
+        self.positions: Tensor | None = None
         self._open(pools.of(stream.draw))
 
     def _open(self, pool: Pool | None) -> None:
@@ -95,12 +99,21 @@ class PoolDraw:
     def steps_per_pass(self) -> int:
         return math.ceil(len(self.pool) / self.batch_size) if self.pool else 0
 
-    def view(self, step: int) -> View | None:
+    def choose(self, step: int) -> Hashable:
+        """Puts the step's positions where the last one's were. Returns what else may differ."""
         if (pool := self.pools.of(self.stream.draw)) is not self.pool:
             self._open(pool)
         if self.pool is None or not len(self.turns[step % len(self.turns)]):
+            self.positions = None
             return None
         positions = self._positions(*divmod(step, len(self.turns)))
+        if self.positions is None or len(self.positions) != len(positions):
+            self.positions = torch.empty_like(positions)
+        return self.pool, len(self.positions.copy_(positions))
+
+    def view(self) -> View | None:
+        if self.pool is None or (positions := self.positions) is None:
+            return None
         if not self.frozen or self.pool.rows.features is not None:
             return View(self.model, self.pool.take(positions))
         rows, whole = self.pool.rows, self.whole

@@ -3,6 +3,8 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Mapping
+from contextlib import nullcontext
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -12,6 +14,7 @@ from shiftkit.engine.draws import PoolDraw, Pools, SamplerDraw
 from shiftkit.engine.fits import Fits
 from shiftkit.engine.model import Model
 from shiftkit.engine.optimizer import Optimizer
+from shiftkit.engine.replay import LEAST_STEPS, Replay, Report
 from shiftkit.engine.rows import Rows
 from shiftkit.engine.step import Step
 from shiftkit.errors import ShiftkitError
@@ -50,8 +53,9 @@ class StageRun:
         self.pools = Pools(sets, model)
         self.fits = Fits(recipe, name, episode, self.pools, self.place, log)
         # Unweighted loss terms and the parts' notes since the last log line, left on the device.
-        self.terms: defaultdict[str, list[Tensor]] = defaultdict(list)
-        self.notes: defaultdict[str, list[Tensor]] = defaultdict(list)
+        self.series = {key: defaultdict[str, list[Tensor]](list) for key in ("terms", "notes")}
+        self.report: Report = {}
+        self.weights = torch.zeros(len(self.stage.losses), device=model.device)
         self.done = self.steps = self.steps_per_epoch = 0
         self.best_accuracy, self.best_state = 0.0, dict[str, Tensor]()
         self.resumed: Snapshot | None = None
@@ -80,35 +84,39 @@ class StageRun:
         observers = [name for name in parts if model.parts[name].defines("observe")]
         changing = [*self.rates, *observers, *wiring.memories_called(self.recipe, parts)]
         checks = evenly_spaced(stage.keep_best, steps)
+        refitted = any(fit.when == "epoch" for fit in stage.fit.values())
+        self.replay = replay = Replay(model.device, model.parts.values(), self._worth_replaying())
 
         with progress.task(self.name, steps - self.done) as advance:
             for done in range(self.done, steps):
                 clock = Clock(done + 1, steps, done // steps_per_epoch + 1, epochs)
                 if done % steps_per_epoch == 0:
-                    self.fits.run("epoch", clock.epoch)
+                    with replay.interlude() if refitted else nullcontext():
+                        self.fits.run("epoch", clock.epoch)
                     reseed(*self.place, clock.epoch)
                     model.set_training(self.rates, stage.normalisers_only)
 
                 rates = optimizer.scale_rates(stage.schedule.factor(clock))
-                step = Step(model, self.streams, draws, clock, stage.one_pass)
-                self._update(step, optimizer)
-                with torch.no_grad():
-                    for name in observers:
-                        model.parts[name].observe(step)
+                self._weigh_losses(clock)
+                layout = [draw.choose(done) for draw in draws.values()]
+                report = replay(partial(self._step, clock, draws, observers), tuple(layout))
                 self.pools.changed(changing)
-                for name, value in model.take_notes().items():
-                    self.notes[name].append(value)
+                for (group, name), value in report.items():
+                    self.series[group][name].append(value)
 
                 ends_epoch = clock.step % steps_per_epoch == 0 or clock.step == steps
                 if ends_epoch or (done % steps_per_epoch + 1) % MOST_STEPS_PER_LOG_LINE == 0:
                     self._log_terms(clock, rates)
                 if clock.step in checks and self.validation:
-                    accuracy = self._validate(self.validation, clock)
+                    with replay.interlude():
+                        accuracy = self._validate(self.validation, clock)
                     if accuracy >= self.best_accuracy:
                         self.best_accuracy, self.best_state = accuracy, model.state(self.rates)
                 self.done = clock.step
                 advance(1)
                 self.after_step()
+        if replay.wanted:
+            self.log("replay", steps=replay.replayed, of=steps, refusal=replay.refusal)
         if self.best_state:
             model.load(self.best_state, self.rates)
         if not all(parameter.isfinite().all() for parameter in optimizer.parameters):
@@ -121,7 +129,7 @@ class StageRun:
         snapshot.put("best", self.best_state)
         snapshot.put("optimizer", self.optimizer.state())
         snapshot.put("random", random_state(self.model.device))
-        for group, series in (("terms", self.terms), ("notes", self.notes)):
+        for group, series in self.series.items():
             snapshot.put(group, {name: torch.stack(values) for name, values in series.items()})
 
     def _resume(self, snapshot: Snapshot) -> None:
@@ -129,11 +137,34 @@ class StageRun:
         self.best_accuracy = snapshot.facts["best_accuracy"]
         self.best_state = snapshot.group("best")
         self.optimizer.load(snapshot.group("optimizer"))
-        for group, series in (("terms", self.terms), ("notes", self.notes)):
+        for group, series in self.series.items():
             for name, values in snapshot.group(group).items():
                 series[name] = list(values.to(self.model.device))
         self.model.set_training(self.rates, self.stage.normalisers_only)
         set_random_state(snapshot.group("random"), self.model.device)
+
+    def _worth_replaying(self) -> bool:
+        on_gpu = self.model.device.type == "cuda"
+        return on_gpu and self.recipe.cuda_graphs and self.steps - self.done >= LEAST_STEPS
+
+    def _weigh_losses(self, clock: Clock) -> None:
+        losses = self.stage.losses.values()
+        weights = [loss.weight * loss.schedule.factor(clock) for loss in losses]
+        self.weights.copy_(torch.tensor(weights), non_blocking=True)
+
+    def _step(
+        self, clock: Clock, draws: Mapping[str, PoolDraw | SamplerDraw], observers: list[str]
+    ) -> Report:
+        """All of a step that runs on the device."""
+        self.report = {}
+        step = Step(self.model, self.streams, draws, clock, self.stage.one_pass)
+        self._update(step, self.optimizer)
+        with torch.no_grad():
+            for name in observers:
+                self.model.parts[name].observe(step)
+        if step.clock_was_read:
+            self.replay.refusal = "a part reads the clock"
+        return self.report | {("notes", key): each for key, each in self.model.take_notes().items()}
 
     def _update(self, step: Step, optimizer: Optimizer) -> None:
         """Makes the step's updates in order, each seeing the weights that the last one left."""
@@ -152,7 +183,7 @@ class StageRun:
 
     def _total_loss(self, step: Step, update: int) -> Tensor | None:
         total = None
-        for name, spec in self.stage.losses.items():
+        for (name, spec), weight in zip(self.stage.losses.items(), self.weights, strict=True):
             if spec.update != update:
                 continue
             views = [step.view(stream) for stream in spec.streams()]
@@ -164,9 +195,8 @@ class StageRun:
                 if isinstance(value, Tensor)
                 else {f"{name}.{term}": each for term, each in value.items()}
             )
-            weight = spec.weight * spec.schedule.factor(step.clock)
             for term, each in terms.items():
-                self.terms[term].append(each.detach())
+                self.report["terms", term] = each.detach()
                 total = weight * each if total is None else total + weight * each
         return total
 
@@ -202,7 +232,7 @@ class StageRun:
         return per_epoch or total, total
 
     def _log_terms(self, clock: Clock, rates: Mapping[str, float]) -> None:
-        losses, notes = _take_means(self.terms), _take_means(self.notes)
+        losses, notes = map(_take_means, self.series.values())
         for term, mean in losses.items():
             if not math.isfinite(mean):
                 raise self._diverged(f"the loss '{term}' became {mean} by step {clock.step}")

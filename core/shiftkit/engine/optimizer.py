@@ -25,9 +25,13 @@ class Optimizer:
         self.rates, self.clip, self.unscheduled = rates, settings.clip, stage.unscheduled
         for part in model.parts.values():
             part.requires_grad_(False)
+        # In a tensor, so that a replayed step follows the schedule. CUDA's kernels take only fp32.
+        on_gpu = model.device.type == "cuda"
+        precision = torch.float32 if on_gpu else torch.float64
+        self._now = torch.zeros(len(rates), dtype=precision, device=model.device)
         groups: list[dict[str, Any]] = [
             {"params": trained_parameters(model.parts[name], stage), "lr": rate}
-            for name, rate in rates.items()
+            for name, rate in zip(rates, self._now, strict=True)
         ]
         self.parameters = [each.requires_grad_() for group in groups for each in group["params"]]
 
@@ -39,6 +43,7 @@ class Optimizer:
                 betas=(settings.momentum, 0.999),
                 weight_decay=settings.weight_decay,
                 fused=True,
+                capturable=on_gpu,
             )
             return
         self.inner = torch.optim.SGD(
@@ -57,8 +62,7 @@ class Optimizer:
             name: rate if name.rpartition("/")[2] in self.unscheduled else rate * factor
             for name, rate in self.rates.items()
         }
-        for group, rate in zip(self.inner.param_groups, rates.values(), strict=True):
-            group["lr"] = rate
+        self._now.copy_(torch.tensor([*rates.values()], dtype=self._now.dtype), non_blocking=True)
         return rates
 
     def state(self) -> dict[str, Tensor]:

@@ -24,11 +24,17 @@ class Step:
         clock: Clock,
         one_pass: Sequence[str] = (),
     ) -> None:
-        self.clock = clock
+        self._clock, self.clock_was_read = clock, False
         self._model, self._streams, self._draws = model, streams, draws
         self._one_pass = one_pass
         self._views: dict[str, View | None] = {}
         self._drawn: dict[str, View | None] = {}
+
+    @property
+    def clock(self) -> Clock:
+        """A step in which a part reads this cannot be replayed as a CUDA graph."""
+        self.clock_was_read = True
+        return self._clock
 
     def view(self, name: str) -> View | None:
         """The stream's batch. None if it has nothing to give yet, or the stage lacks it."""
@@ -53,7 +59,7 @@ class Step:
 
     def _draw(self, name: str, stream: Stream) -> View | None:
         if name not in self._drawn:
-            view = self._draws[name].view(self.clock.step - 1)
+            view = self._draws[name].view()
             self._drawn[name] = view and self._transform(view, stream)
         drawn = self._drawn[name]
         return drawn and drawn.afresh(self._model.centred(drawn.batch), stream.hold_statistics)

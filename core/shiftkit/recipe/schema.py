@@ -242,6 +242,7 @@ class Recipe(Table):
     seed: int = 0
     device: str = "auto"
     precision: Literal["auto", "fp32", "bf16"] = "auto"
+    cuda_graphs: bool = True
     metric: Literal["accuracy", "balanced_accuracy"] = "accuracy"
     data: Data = Field(default_factory=Data)
     model: ModelParts = Field(default_factory=ModelParts)
