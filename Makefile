@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test test-all test-install lint format
+.PHONY: demo test test-all test-install lint format docs
 
 demo: $(READY)
 	$(BIN)/shiftkit run demo
@@ -25,6 +25,9 @@ lint: $(READY)
 format: $(READY)
 	$(BIN)/ruff check --fix .
 	$(BIN)/ruff format .
+
+docs: $(READY)
+	$(BIN)/shiftkit parts --markdown > docs/parts.md
 
 $(READY): pyproject.toml
 	$(PYTHON) -m venv .venv

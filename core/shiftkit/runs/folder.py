@@ -45,6 +45,11 @@ def write_json(path: Path, value: Mapping[str, Any]) -> None:
         draft.write_text(json.dumps(value, indent=2) + "\n", encoding="utf-8")
 
 
+def run_subfolder(run: Path, name: str) -> Path:
+    """A folder for a plugin's files within a run's, which goes when the run is replaced."""
+    return RunFolder(run).subfolder(name)
+
+
 class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path = path.expanduser()

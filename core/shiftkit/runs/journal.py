@@ -3,6 +3,8 @@
 import json
 import time
 
+import torch
+
 from shiftkit.discovery.catalog import Catalog
 from shiftkit.evaluation.set_sample import SetSample
 from shiftkit.progress import Progress
@@ -40,9 +42,11 @@ class Journal:
         line = json.dumps({"event": event, "elapsed": elapsed, **fields})
         with self.folder.log.open("a", encoding="utf-8") as file:
             print(line, file=file)
+        gpus = range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)
         for name, observe in list(self.observers.items()):
             try:
-                observe(folder=self.folder.path, event=json.loads(line), samples=self.samples)
+                with torch.random.fork_rng(gpus):  # what it draws must not change the run
+                    observe(folder=self.folder.path, event=json.loads(line), samples=self.samples)
             except Exception as error:  # an observer must not cost the user a run
                 del self.observers[name]
                 Progress().say(f"The plugin '{name}' failed, and is left out: {error!r}")
