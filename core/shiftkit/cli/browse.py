@@ -84,7 +84,8 @@ def parts(
     elif name is not None and (name in every or not of_kind):
         _show_part(reference.describe(name, catalog), as_json)
     elif as_json:
-        print(json.dumps([asdict(reference.describe(use, catalog)) for use in of_kind], indent=2))
+        pages = [asdict(page) for page in reference.describe_all(catalog) if page.name in of_kind]
+        print(json.dumps(pages, indent=2))
     else:
         rows = sorted((spec.kind, use, spec.summary()) for use, spec in of_kind.items())
         show_table(("kind", "part", "what it does"), rows)

@@ -6,7 +6,8 @@ from typing import Any
 from pydantic.json_schema import JsonSchemaValue, models_json_schema
 
 from shiftkit.discovery.catalog import Catalog
-from shiftkit.discovery.reference import PLACES, OptionSchemas
+from shiftkit.discovery.reference import PLACES, OptionSchemas, describe_all
+from shiftkit.recipe.scenario import SCENARIOS
 from shiftkit.recipe.schedule import SCHEDULES, Schedule
 from shiftkit.recipe.schema import Recipe
 from shiftkit.recipe.spec import Spec
@@ -17,7 +18,7 @@ SWITCHED_OFF = {"const": False, "description": "Removes it, or returns it to its
 
 def recipe_schema(catalog: Catalog) -> JsonSchemaValue:
     """No key is required, since a file may extend another. `shiftkit check` knows the rest."""
-    parts = catalog.parts()
+    parts = {page.name: catalog.part(page.name) for page in describe_all(catalog)}
     named: list[type[Table]] = [*dict.fromkeys(parts.values()), *SCHEDULES.values()]
     slots = {base for spec in parts.values() for base in spec.__mro__ if _is_slot(base)}
     tables = [Recipe, *named, *sorted(slots, key=lambda base: base.__name__)]
@@ -43,6 +44,7 @@ def recipe_schema(catalog: Catalog) -> JsonSchemaValue:
     definitions[key_of[Schedule]] = {"anyOf": [definitions[key_of[Schedule]], *others]}
 
     recipe = definitions.pop(key_of[Recipe])
+    recipe["properties"]["scenario"]["anyOf"][0] = {"enum": list(SCENARIOS)}
     recipe["properties"]["extends"] = {
         "description": "The recipe that this one changes: a name, or a path",
         "anyOf": [{"enum": sorted(catalog.offers("recipes"))}, {"type": "string"}],

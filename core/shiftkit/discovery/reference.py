@@ -1,6 +1,7 @@
 """What the specs say of each part. `shiftkit parts` and docs/parts.md are both made from it."""
 
 import json
+import sys
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import groupby
@@ -10,13 +11,14 @@ from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import to_jsonable_python
 
 from shiftkit.discovery.catalog import Catalog
+from shiftkit.errors import ShiftkitError
 from shiftkit.recipe.spec import AlignmentSpec, BackboneSpec, ObjectiveSpec, SamplerSpec, Spec
 from shiftkit.recipe.table import as_list
 
 BOUNDS = {"minimum": "≥", "exclusiveMinimum": ">", "maximum": "≤", "exclusiveMaximum": "<"}
 TYPES = {"boolean": "true or false", "string": "text", "object": "table"}
 PLACES = {
-    "dataset": "data.source, data.target or data.test",
+    "dataset": "data.source",
     "loss": "stages.STAGE.losses.NAME",
     "alignment": "stages.STAGE.losses.NAME",
     "prompt": "model.prompts.NAME",
@@ -63,7 +65,23 @@ class PartPage:
 
 
 def describe(name: str, catalog: Catalog) -> PartPage:
-    spec = catalog.part(name)
+    spec, plugin = catalog.part(name), catalog.owner("parts", name).name
+    try:
+        return _page(name, spec, plugin)
+    except Exception as error:  # pydantic first reads a spec's annotations here
+        raise ShiftkitError(f"the plugin '{plugin}' has a fault in '{name}': {error}") from error
+
+
+def describe_all(catalog: Catalog) -> Iterator[PartPage]:
+    """A spec with a fault is reported, and left out."""
+    for name in catalog.parts():
+        try:
+            yield describe(name, catalog)
+        except ShiftkitError as error:
+            print(f"Left out, since {error}", file=sys.stderr)
+
+
+def _page(name: str, spec: type[Spec], plugin: str) -> PartPage:
     fields = {field.alias or key: field for key, field in spec.model_fields.items()}
     schema = spec.model_json_schema(schema_generator=OptionSchemas)
     options = [
@@ -83,7 +101,7 @@ def describe(name: str, catalog: Catalog) -> PartPage:
     return PartPage(
         name,
         spec.kind,
-        catalog.owner("parts", name).name,
+        plugin,
         spec.summary(),
         PLACES.get(spec.kind, "parts.NAME"),
         list(_needs(example)),
@@ -107,6 +125,8 @@ def _needs(spec: Spec) -> Iterator[str]:
         named = not wanted.model_fields["use"].is_required()
         what = f"`{wanted.registered_name()}`" if named else f"a {getattr(wanted, 'kind', 'part')}"
         yield f"the part `{name}`, which is {what}"
+    if spec.learns:
+        yield "a learning rate in a stage's `train`"
     if spec.per_domain():
         yield "a router, unless there is one target"
     if spec.least_classes > 1:
@@ -151,8 +171,7 @@ def _toml(value: object) -> str:
 
 def markdown(catalog: Catalog) -> str:
     """The reference page."""
-    pages = [describe(name, catalog) for name in catalog.parts()]
-    pages.sort(key=lambda page: (page.kind, page.name))
+    pages = sorted(describe_all(catalog), key=lambda page: (page.kind, page.name))
     kinds = {kind: list(group) for kind, group in groupby(pages, key=lambda page: page.kind)}
     shared = ObjectiveSpec.model_fields.keys() - {"use"}
     lines = [
