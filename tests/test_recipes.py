@@ -181,7 +181,7 @@ def test_the_registry_lists_what_is_bundled():
 
 
 def test_the_manuals_mix_of_papers_trains_with_every_loss(train, target, third):
-    manual = (Path(__file__).parents[1] / "docs" / "recipes.md").read_text()
-    Path("mix.toml").write_text(manual.partition("## Mixing papers")[2].split("```")[1][4:])
+    manual = (Path(__file__).parents[1] / "docs" / "mixing.md").read_text()
+    Path("mix.toml").write_text(manual.partition("## Adding a part")[2].split("```")[1][4:])
     run = train("mix.toml", target=[target, third])
     assert {"attract", "replay"} <= events(run, "train")[-1]["losses"].keys()

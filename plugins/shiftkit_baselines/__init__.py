@@ -35,6 +35,10 @@ class CoralSpec(AlignmentSpec):
     use: str = "coral"
     implementation = "shiftkit_baselines.coral:Coral"
 
+    unit_variance: bool = Field(
+        True, description="Scale features first; on those of unit length it would all but vanish"
+    )
+
 
 class ClassConfusionSpec(LossSpec):
     """How much the predictions of a batch confuse one class with another (MCC)."""

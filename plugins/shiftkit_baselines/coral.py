@@ -1,5 +1,6 @@
 """Deep CORAL (Sun and Saenko, 2016)."""
 
+import torch
 from torch import Tensor
 
 from shiftkit.parts import Alignment, View
@@ -19,4 +20,8 @@ def coral(source: Tensor, target: Tensor) -> Tensor:
 
 class Coral(Alignment[CoralSpec]):
     def forward(self, first: View, second: View) -> Tensor:
-        return coral(first.features, second.features)
+        a, b = first.features, second.features
+        if self.spec.unit_variance:
+            scale = torch.cat([a, b]).var(0).mean().clamp_min(1e-12).rsqrt()
+            a, b = scale * a, scale * b
+        return coral(a, b)
