@@ -10,6 +10,7 @@ import shiftkit
 from shiftkit import ShiftkitError
 from shiftkit.discovery import registry
 from shiftkit.discovery.catalog import installed
+from shiftkit.parts.network import lending
 from shiftkit.testing import check_part
 from shiftkit_basics import ArgmaxSpec
 from shiftkit_clip import TextContextSpec, TextHeadSpec
@@ -25,6 +26,13 @@ GUIDE = (Path(__file__).parents[1] / "docs" / "plugins.md").read_text()
 HEADER = "import shiftkit\nSHIFTKIT_INTERFACE = 1\n"
 OPTIONS = {
     "timm": {"name": "test_resnet", "pretrained": False},
+    "timm-classifier": {"name": "test_resnet", "cut": {"outputs": 3, "layer": "fc"}},
+    "torchvision": {"name": "shufflenet_v2_x0_5", "cut": {"outputs": 3, "layer": "fc"}},
+    "transformers": {
+        "config": '{"model_type": "resnet", "depths": [1], "hidden_sizes": [8]}',
+        "cut": {"outputs": 3, "layer": "classifier.1"},
+    },
+    "module": {"cut": {"outputs": 3, "layer": "2"}},
     "clip": TINY_CLIP,
     "zero-shot": {"clip": TINY_CLIP},
     "random-ridge": {"width": 20},
@@ -44,7 +52,9 @@ def test_bundled_parts_keep_the_contract(name):
     required = {"loss": {"on": "a"}, "alignment": {"between": ("a", "b")}}.get(spec.kind, {})
     part = spec(**required | OPTIONS.get(name, {}))
     read = {"head": PrototypeSpec(), "langevin": LangevinSpec()} if part.reads() else {}
-    check_part(part, **READ.get(name, read))
+    own = torch.nn.Sequential(torch.nn.MaxPool2d(112), torch.nn.Flatten(), torch.nn.Linear(12, 3))
+    with lending(own):
+        check_part(part, **READ.get(name, read))
 
 
 def test_the_contract_catches_hidden_state(monkeypatch):

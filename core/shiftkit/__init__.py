@@ -7,13 +7,17 @@ such as `shiftkit.verify`.
 
 from typing import TYPE_CHECKING
 
-from shiftkit.api import check, evaluate, fingerprint, load, plugins, predict, recipes, run
+from shiftkit.adaptation import adapt
+from shiftkit.api import check, fingerprint, plugins, recipes, run
 from shiftkit.data.classes import class_key
 from shiftkit.data.listing import Images
 from shiftkit.data.lists import as_cell, read_list
 from shiftkit.discovery.hooks import hookimpl
 from shiftkit.discovery.verbs import plugin_verb
 from shiftkit.errors import ShiftkitError, did_you_mean, some_of
+from shiftkit.importing.description import Description
+from shiftkit.models import AnyModel, evaluate, load, load_each, predict
+from shiftkit.recipe.network import NetworkSpec
 from shiftkit.recipe.spec import (
     AlignmentSpec,
     BackboneSpec,
@@ -39,13 +43,16 @@ if TYPE_CHECKING:  # for annotations only, since it needs torch
 
 __all__ = [
     "AlignmentSpec",
+    "AnyModel",
     "BackboneSpec",
     "DatasetSpec",
+    "Description",
     "HeadSpec",
     "Images",
     "LossSpec",
     "MemorySpec",
     "NeckSpec",
+    "NetworkSpec",
     "PredictorSpec",
     "PromptSpec",
     "PseudoLabelerSpec",
@@ -56,6 +63,7 @@ __all__ = [
     "Spec",
     "TextPromptSpec",
     "TransformSpec",
+    "adapt",
     "as_cell",
     "check",
     "class_key",
@@ -64,6 +72,7 @@ __all__ = [
     "fingerprint",
     "hookimpl",
     "load",
+    "load_each",
     "plugins",
     "predict",
     "read_list",

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, TypedDict, Unpack
 
-from shiftkit.data.listing import Images
 from shiftkit.data.survey import survey
 from shiftkit.discovery.catalog import Plugin, installed
 from shiftkit.errors import ShiftkitError
@@ -14,8 +13,6 @@ from shiftkit.runs import fingerprint as fingerprints
 from shiftkit.runs.folder import RunFolder
 
 if TYPE_CHECKING:
-    from shiftkit.evaluation.predictions import Predictions
-    from shiftkit.evaluation.scores import Scores
     from shiftkit.runs.stored import Run
 
 PathLike = str | os.PathLike[str]
@@ -90,38 +87,6 @@ def fingerprint(recipe: PathLike, **changes: Unpack[Changes]) -> str:
     """A hash that changes with the resolved recipe, its files, or the source of its parts."""
     plan = _plan(recipe, changes)
     return fingerprints.fingerprint(plan, survey(plan))
-
-
-def load(model: PathLike, *, device: str = "auto") -> Run:
-    """Opens a finished run folder."""
-    folder = RunFolder(Path(model))
-    manifest = folder.read_manifest()
-
-    from shiftkit.runs.stored import restore
-
-    return restore(folder, manifest, installed(), device)
-
-
-def predict(
-    model: PathLike,
-    images: Images,
-    *,
-    out: PathLike | None = None,
-    overwrite: bool = False,
-    device: str = "auto",
-    progress: bool = True,
-) -> Predictions:
-    """Labels images with a run's model, and writes them to the CSV file `out` if it is given."""
-    return load(model, device=device).predict(
-        images, out=out, overwrite=overwrite, progress=progress
-    )
-
-
-def evaluate(
-    model: PathLike, images: Images, *, device: str = "auto", progress: bool = True
-) -> Scores:
-    """Scores a run's model on labelled images."""
-    return load(model, device=device).evaluate(images, progress=progress)
 
 
 def recipes() -> dict[str, Path]:

@@ -9,6 +9,7 @@ from shiftkit import (
     DatasetSpec,
     HeadSpec,
     LossSpec,
+    NetworkSpec,
     PromptSpec,
     PseudoLabelerSpec,
     RecipePath,
@@ -18,6 +19,14 @@ from shiftkit import (
 )
 
 SHIFTKIT_INTERFACE = 1
+
+
+class ModuleSpec(NetworkSpec):
+    """A classifier that was given in Python, as an `nn.Module`."""
+
+    use: str = "module"
+    implementation = "shiftkit_basics.module:Module"
+    library = "torch"
 
 
 class LinearSpec(HeadSpec):
@@ -193,6 +202,7 @@ class RotatedDigitsSpec(DatasetSpec):
 @hookimpl
 def shiftkit_parts() -> list[type[Spec]]:
     return [
+        ModuleSpec,
         LinearSpec,
         LearnedPromptSpec,
         CrossEntropySpec,

@@ -1,8 +1,11 @@
-"""Any timm classifier as a backbone."""
+"""Any timm model as a backbone, and the user's own classifiers of timm and torchvision."""
+
+from collections.abc import Mapping
+from typing import Any
 
 from pydantic import Field
 
-from shiftkit import BackboneSpec, RecipePath, Spec, hookimpl
+from shiftkit import BackboneSpec, NetworkSpec, RecipePath, Spec, hookimpl
 
 SHIFTKIT_INTERFACE = 1
 
@@ -27,6 +30,33 @@ class TimmSpec(BackboneSpec):
         return {"tokens", "prefixes"}
 
 
+class ArchitectureSpec(NetworkSpec):
+    has_architectures = True
+
+    name: str = Field(description="The architecture")
+    options: dict[str, Any] = Field({}, description="Keyword arguments that it is built with")
+
+
+class TimmClassifierSpec(ArchitectureSpec):
+    """An imported timm classifier."""
+
+    use: str = "timm-classifier"
+    implementation = "shiftkit_timm.classifier:TimmClassifier"
+    library = "timm"
+
+    @classmethod
+    def recognises(cls, config: Mapping[str, Any]) -> bool:
+        return "architecture" in config
+
+
+class TorchvisionSpec(ArchitectureSpec):
+    """An imported torchvision classifier."""
+
+    use: str = "torchvision"
+    implementation = "shiftkit_timm.torchvision_classifier:Torchvision"
+    library = "torchvision"
+
+
 @hookimpl
 def shiftkit_parts() -> list[type[Spec]]:
-    return [TimmSpec]
+    return [TimmSpec, TimmClassifierSpec, TorchvisionSpec]

@@ -10,10 +10,11 @@ import torch
 from huggingface_hub import try_to_load_from_cache
 from torch import Tensor, nn
 
-from shiftkit import ShiftkitError, did_you_mean
-from shiftkit.parts import Backbone, Preprocessing, Pretrained, Prompting, Setup
+from shiftkit import ShiftkitError
+from shiftkit.parts import Backbone, Preprocessing, Pretrained, Prompting, Setup, set_linear
 from shiftkit_basics.transformer import prompted_pass
 from shiftkit_timm import TimmSpec, vit
+from shiftkit_timm.configs import config_of, usual_preprocessing
 
 
 class Timm(Backbone[TimmSpec]):
@@ -33,14 +34,8 @@ class Timm(Backbone[TimmSpec]):
     @classmethod
     def preprocessing(cls, spec: TimmSpec, size: tuple[int, int] | None) -> Preprocessing:
         config = _config(spec)
-        own = Preprocessing(
-            size=size or config.input_size[1:],
-            mean=tuple(config.mean),
-            std=tuple(config.std),
-            crop=min(config.crop_pct, 1.0),
-            resize="squash" if config.crop_mode == "squash" else "crop",
-            interpolation=config.interpolation,
-        )
+        usual = usual_preprocessing(config.to_dict())
+        own = replace(usual, size=size or usual.size)
         if spec.pretrained and not (spec.weights or config.has_weights):
             raise ShiftkitError(
                 f"model.backbone.name: timm has no weights for '{spec.name}'. Choose another "
@@ -77,6 +72,15 @@ class Timm(Backbone[TimmSpec]):
     ) -> Tensor:
         return prompted_pass(self.tower, partial(self.normalised, images), prompts, shared)
 
+    def as_classifier(self, weight: Tensor, bias: Tensor) -> nn.Module | None:
+        network: Any = _create(self.spec, self.setup.preprocessing.size, num_classes=len(weight))
+        last = network.get_classifier()
+        if not isinstance(last, nn.Linear | nn.Conv2d) or last.weight.numel() != weight.numel():
+            return None
+        network.load_state_dict(self.network.state_dict(), strict=False)
+        set_linear(last, weight, bias)
+        return network
+
     def weights_origin(self) -> str | None:
         if not self.spec.pretrained:
             return None
@@ -103,24 +107,14 @@ def _file_read(spec: TimmSpec) -> Pretrained | None:
 
 
 def _config(spec: TimmSpec) -> Any:
-    architecture, _, tag = _name(spec).partition(".")
-    if not timm.is_model(architecture):
-        remedy = did_you_mean(architecture, timm.list_models())
-        raise ShiftkitError(f"model.backbone.name: timm has no model '{spec.name}'. {remedy}")
-    try:
-        return timm.get_pretrained_cfg(_name(spec)) or timm.models.PretrainedCfg()
-    except RuntimeError:
-        tags = [name.partition(".")[2] for name in timm.list_pretrained(f"{architecture}.*")]
-        raise ShiftkitError(
-            f"model.backbone.name: {architecture} has no weights '{tag}'. {did_you_mean(tag, tags)}"
-        ) from None
+    return config_of(_name(spec))
 
 
 def _create(spec: TimmSpec, size: tuple[int, int], **options: Any) -> nn.Module:
     config = _config(spec)
     if config.fixed_input_size and size != tuple(config.input_size[1:]):
         options["img_size"] = size
-    return timm.create_model(_name(spec), num_classes=0, **options)
+    return timm.create_model(_name(spec), **{"num_classes": 0} | options)
 
 
 def _create_pretrained(spec: TimmSpec, size: tuple[int, int]) -> nn.Module:

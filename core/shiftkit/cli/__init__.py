@@ -9,7 +9,8 @@ from typing import Annotated, Any
 
 import typer
 
-from shiftkit.cli import browse, plugins, verbs
+from shiftkit.cli import browse, models, plugins, verbs
+from shiftkit.cli.described import with_model_options
 from shiftkit.discovery.catalog import installed
 from shiftkit.discovery.local import add_plugin
 from shiftkit.discovery.plugin import BUNDLED
@@ -17,8 +18,9 @@ from shiftkit.errors import ShiftkitError
 
 OWN: list[Callable[..., None]] = [
     verbs.run,
-    verbs.predict,
-    verbs.evaluate,
+    models.adapt,
+    models.predict,
+    models.evaluate,
     verbs.check,
     browse.parts,
     browse.schema,
@@ -47,7 +49,7 @@ def make_app() -> Any:
 
 def _command(function: Callable[..., None]) -> Any:
     alone = typer.Typer(add_completion=False, rich_markup_mode=None)
-    alone.command()(function)
+    alone.command()(with_model_options(function))
     return typer.main.get_command(alone)
 
 

@@ -1,11 +1,8 @@
-"""The commands that run, check and use recipes."""
+"""The commands that run and check recipes."""
 
-import json
-from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
-import typer
 from typer import Argument, Option
 
 import shiftkit
@@ -40,8 +37,6 @@ Assignments = Annotated[
     list[str] | None,
     Option("--set", metavar="KEY=VALUE", help="Changes a key of the recipe. Can be repeated."),
 ]
-Model = Annotated[Path, Argument(metavar="MODEL", help="A run folder.")]
-Images = Annotated[Path, Argument(metavar="IMAGES", help="A folder, a list or one image.")]
 Resume = Annotated[bool, Option("--resume", help="Carry on the run that stopped in --out.")]
 AsJson = Annotated[bool, Option("--json", help="Print JSON instead of a table.")]
 
@@ -109,33 +104,3 @@ def check(
         set=assignments or (),
     )
     tables.show_plan(plan)
-
-
-def predict(
-    model: Model,
-    images: Images,
-    out: Annotated[Path, Option(metavar="FILE.csv", help="Gets path, label and confidence.")],
-    device: Device = None,
-    overwrite: Annotated[
-        bool, Option("--overwrite", help="Replace --out even if it holds something else.")
-    ] = False,
-) -> None:
-    """Label images with a run's model."""
-    predictions = shiftkit.predict(
-        model, images, out=out, overwrite=overwrite, device=device or "auto"
-    )
-    labelled = len(predictions) - len(predictions.unreadable)
-    typer.echo(f"Labelled {labelled} of {len(predictions)} images in {out}", err=True)
-    for path, reason in predictions.unreadable.items():
-        typer.echo(f"Error: {path}: {reason}", err=True)
-    if predictions.unreadable:
-        raise typer.Exit(1)
-
-
-def evaluate(model: Model, images: Images, device: Device = None, as_json: AsJson = False) -> None:
-    """Score a run's model on labelled images."""
-    scores = asdict(shiftkit.evaluate(model, images, device=device or "auto"))
-    if as_json:
-        print(json.dumps(scores, indent=2))
-    else:
-        tables.show_scores(scores)

@@ -26,6 +26,28 @@ class Preprocessing:
         height, width = self.size
         return math.floor(height / self.crop), math.floor(width / self.crop)
 
+    def in_words(self, normalised: bool = True) -> str:
+        (height, width), (tall, wide) = self.size, self.stored_size
+        if self.resize == "squash":
+            resize = f"resize to {tall}x{wide}"
+        elif tall == wide:
+            resize = f"resize the shorter side to {tall}"
+        else:
+            resize = f"resize to cover {tall}x{wide}"
+        steps = ["RGB" if self.channels == 3 else "grey", f"{resize} ({self.interpolation})"]
+        if self.resize == "crop" or self.size != self.stored_size:
+            steps.append(f"crop the centre {height}x{width}")
+        steps.append("scale to 0..1")
+        for name, values in (("mean", self.mean), ("std", self.std)) if normalised else ():
+            steps.append(f"{name} " + ",".join(f"{each:g}" for each in values))
+        return "; ".join(steps)
+
+
+def crop_share(cropped: int, resized: int) -> float:
+    """The `crop` of a Resize(resized) and a CenterCrop(cropped), safe from rounding down."""
+    share = cropped / resized
+    return share if cropped / share >= resized else share - 1e-9
+
 
 def centre_offset(whole: int, part: int) -> int:
     """Rounds as torchvision does, so that a checkpoint sees the pixels that it was scored on."""

@@ -5,7 +5,7 @@ from shiftkit.data.extras import decode_texts
 from shiftkit.data.images import read_images
 from shiftkit.data.inline import data_url
 from shiftkit.data.listing import list_images
-from shiftkit.data.preprocessing import Preprocessing
+from shiftkit.data.preprocessing import Preprocessing, crop_share
 from shiftkit.engine.rows import Rows
 from shiftkit.engine.step import Step
 from shiftkit.engine.view import View
@@ -17,6 +17,7 @@ from shiftkit.parts.dataset import Dataset
 from shiftkit.parts.head import Head, Neck
 from shiftkit.parts.loss import Loss, Terms, entropy, weighted_mean
 from shiftkit.parts.memory import Memory, rank_in_class
+from shiftkit.parts.network import Blueprint, Network, as_input, probe_images, set_linear
 from shiftkit.parts.per_domain import PerDomain, pick
 from shiftkit.parts.predictor import Predictor
 from shiftkit.parts.prompt import Prompt, Prompting, TextPrompt
@@ -30,6 +31,7 @@ __all__ = [
     "Alignment",
     "Backbone",
     "Batch",
+    "Blueprint",
     "Dataset",
     "Episode",
     "Head",
@@ -37,6 +39,7 @@ __all__ = [
     "Loss",
     "Memory",
     "Neck",
+    "Network",
     "Part",
     "PerDomain",
     "Predictor",
@@ -60,12 +63,16 @@ __all__ = [
     "WholeSetLabeler",
     "as_float",
     "as_grey",
+    "as_input",
+    "crop_share",
     "data_url",
     "decode_texts",
     "entropy",
     "list_images",
     "pick",
+    "probe_images",
     "rank_in_class",
     "read_images",
+    "set_linear",
     "weighted_mean",
 ]

@@ -77,6 +77,10 @@ class Backbone[S: Spec](Part[S]):
         """Its library's own classifier, if there is one, with this last layer: [K, width], [K]."""
         return None
 
+    def probabilities_in(self, output: Any) -> Tensor:
+        """What that classifier's output says of each class, [B, K]."""
+        return output.softmax(1)
+
     def as_saved(self, state: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """That classifier's state, keyed as the user's checkpoint was."""
         return dict(state)

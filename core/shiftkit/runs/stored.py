@@ -3,6 +3,7 @@
 import json
 import platform
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import asdict
 from functools import cached_property, partial
 from importlib.metadata import version
@@ -17,17 +18,20 @@ from shiftkit.data.domains import describe_unreadable
 from shiftkit.data.extras import read_batch
 from shiftkit.data.listing import Images, Listing, list_images
 from shiftkit.data.preprocessing import Preprocessing
-from shiftkit.discovery.catalog import Catalog
+from shiftkit.discovery.catalog import Catalog, installed
 from shiftkit.engine.device import choose_device, tuned_and_repeatable
 from shiftkit.engine.model import Model
 from shiftkit.errors import ShiftkitError
 from shiftkit.evaluation.classifier import Classifier
 from shiftkit.evaluation.predictions import Predictions, check_replaceable, classify
 from shiftkit.evaluation.scores import Scores, score
+from shiftkit.evaluation.standalone import Standalone
+from shiftkit.parts.network import Network, lending
 from shiftkit.progress import Progress
 from shiftkit.recipe.files import read_toml
 from shiftkit.recipe.plan import Plan
 from shiftkit.recipe.schema import Data, Recipe
+from shiftkit.runs.bundle import write_bundle
 from shiftkit.runs.fingerprint import file_hash
 from shiftkit.runs.folder import FORMAT, RunFolder, write_json
 from shiftkit.runs.weights import frozen_hub_weights, read_models, write_weights
@@ -44,6 +48,40 @@ class Run:
         self.classes = classifier.classes
         self.metrics: dict[str, Any] = json.loads(folder.metrics.read_bytes())
         self._classifier = classifier
+        self.sites: dict[str, Run] = {}
+
+    @property
+    def preprocessing(self) -> Preprocessing:
+        return self._classifier.preprocessing
+
+    @property
+    def answers(self) -> tuple[str, ...]:
+        """The columns of its probabilities: the classes, and any label for images of none."""
+        return self._classifier.answers
+
+    def as_module(self) -> Standalone:
+        """Its classifier as one `nn.Module`, from batches of resized images to probabilities."""
+        return Standalone(self._classifier)
+
+    def on(self, device: str) -> Run:
+        """The run opened again, on that device."""
+        return self._open(RunFolder(self.folder), device)
+
+    def save(self, out: PathLike, *, overwrite: bool = False) -> None:
+        """Writes a copy of its folder that needs no hub weights from elsewhere."""
+        here, there = RunFolder(self.folder), RunFolder(Path(out))
+        write_bundle(here, there, overwrite, lambda folder: self._open(folder, "cpu").parts)
+
+    def lending(self) -> AbstractContextManager[None]:
+        """Inside, its model can be built again even if it was made from the caller's module."""
+        backbone = self._classifier.models[0].parts.get("backbone")
+        return lending(
+            backbone.whole() if isinstance(backbone, Network) and backbone.borrows else None
+        )
+
+    def _open(self, folder: RunFolder, device: str) -> Run:
+        with self.lending():
+            return restore(folder, folder.read_manifest(), installed(), device)
 
     @cached_property
     def parts(self) -> Mapping[str, Any]:
@@ -52,7 +90,7 @@ class Run:
         recipe = model.recipe
         if not recipe.parts.keys() <= model.parts.keys():
             build = partial(Model, recipe, preprocessing=model.preprocessing, device=model.device)
-            with tuned_and_repeatable(model.device):
+            with self.lending(), tuned_and_repeatable(model.device):
                 model = read_models(folder, folder.read_manifest(), recipe, build)[0]
         return {name: model.parts[name] for name in (*recipe.model.specs(), *recipe.parts)}
 
@@ -74,15 +112,16 @@ class Run:
         images: Images,
         *,
         out: PathLike | None = None,
+        probabilities: bool = False,
         overwrite: bool = False,
         progress: bool = True,
     ) -> Predictions:
         listing = self._list(images)
         if out is not None:
-            check_replaceable(out := Path(out).expanduser(), listing, overwrite)
+            check_replaceable(out := Path(out).expanduser(), listing, overwrite, self.answers)
         predictions = classify(self._classifier, listing, Progress(progress))
         if out is not None:
-            predictions.write_csv(Path(out), keep_earlier=not overwrite)
+            predictions.write_csv(Path(out), not overwrite, probabilities)
         return predictions
 
     def evaluate(self, images: Images, *, progress: bool = True) -> Scores:
