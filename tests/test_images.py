@@ -2,14 +2,17 @@
 
 import math
 import shutil
+import struct
+import zlib
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from PIL import Image, ImageEnhance
+from PIL import Image, ImageEnhance, ImageOps
 
 from shiftkit import ShiftkitError
-from shiftkit.data import store
+from shiftkit.data import images, store
 from shiftkit.data.images import decode_into
 from shiftkit.data.listing import Listing
 from shiftkit.parts import Preprocessing
@@ -43,6 +46,9 @@ def decoded(image, name, **options):
         (Image.fromarray(GREY).convert("CMYK"), "print.tif"),
         (Image.fromarray(GREY.astype(np.uint16) * 257), "deep.png"),
         (Image.fromarray(GREY.astype(np.uint16) * 257), "deep.tif"),
+        (Image.fromarray((GREY.astype(np.uint16) * 257).astype(">u2")), "big-endian.TIFF"),
+        (Image.fromarray(GREY.astype(np.uint16) * 257), "deep.pgm"),
+        (Image.fromarray(GREY).convert("LA"), "opaque-grey.PNG"),
         (Image.fromarray(GREY.astype(np.float32) / 255), "float.tif"),
     ],
 )
@@ -54,6 +60,87 @@ def test_exif_rotation_is_undone():
     exif = Image.Exif()
     exif[0x0112] = 6
     assert (decoded(Image.fromarray(np.rot90(GREY)), "turned.png", exif=exif)[..., 0] == GREY).all()
+
+
+def scene(width, height):
+    """Smooth colours, under hard stripes that would show any shift."""
+    y, x = np.mgrid[:height, :width]
+    stripes = 160 * ((x * 11 // width + y * 7 // height) % 2)
+    return Image.fromarray(np.dstack([x * 255 // width, y * 255 // height, stripes]).astype("u1"))
+
+
+def lying(image, orientation):
+    """As a camera stores it, with the EXIF that stands it up again."""
+    exif = Image.Exif()
+    exif[0x0112] = {6: 8, 8: 6}.get(orientation, orientation)
+    image = image.copy()
+    image.info["exif"] = exif.tobytes()
+    exif[0x0112] = orientation
+    stored = ImageOps.exif_transpose(image)
+    stored.info.clear()
+    return stored, exif.tobytes()
+
+
+def read(name, preprocessing):
+    pixels = store.allocate(1, preprocessing)
+    assert not decode_into(pixels, [name], preprocessing)
+    return pixels[0].astype(int)
+
+
+@pytest.mark.parametrize("orientation", [1, 3, 6, 7])
+@pytest.mark.parametrize(
+    ("name", "mode"),
+    [
+        ("IMG_1.HEIC", "RGB"),
+        ("a.webp", "RGB"),
+        ("a.avif", "RGB"),
+        ("a.tif", "RGB"),
+        ("print.JPG", "CMYK"),
+    ],
+)
+def test_every_format_gives_the_upright_photo(name, mode, orientation):
+    stored, exif = lying(scene(96, 64), orientation)
+    quality = {} if name.endswith("tif") else {"quality": 95}
+    stored.convert(mode).save(name, exif=exif, **quality)
+    size = Preprocessing((16, 24))
+    assert abs(read(name, size) - read(scene(96, 64), size)).mean() < 3
+
+
+@pytest.mark.parametrize("resize", ["crop", "squash"])
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_a_reduced_decode_stays_close_to_the_full_one(orientation, resize, monkeypatch):
+    stored, exif = lying(scene(801, 601), orientation)  # 1 more than a multiple of 8 is the worst
+    stored.save("photo.jpg", exif=exif, quality=95)
+    size = Preprocessing((28, 28), crop=0.875, resize=resize, interpolation="bicubic")
+    full = read("photo.jpg", size)
+    monkeypatch.setattr(images, "CAMERA_PIXELS", 801 * 601)
+    assert images._open("photo.jpg", 32)[0].size == (101, 76)
+    assert abs(read("photo.jpg", size) - full).mean() < 1
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("side", "reason"), [(14_200, "truncated"), (16_001, "256 million"), (60_000, "256 million")]
+)
+def test_the_pixel_limit_is_above_a_phones_and_read_from_the_header(side, reason):
+    Image.new("1", (8, 8)).save("vast.png")
+    png = bytearray(Path("vast.png").read_bytes())
+    png[16:24] = struct.pack(">II", side, side)
+    png[29:33] = struct.pack(">I", zlib.crc32(png[12:29]))
+    Path("vast.png").write_bytes(png)
+    size, theirs = Preprocessing((4, 4)), Image.MAX_IMAGE_PIXELS
+    assert reason in decode_into(store.allocate(1, size), ["vast.png"], size)[0]
+    assert theirs == Image.MAX_IMAGE_PIXELS
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("suffix", ["jpg", "heic", "png", "gif", "tif", "webp", "avif", "bmp"])
+def test_a_half_copied_file_is_named(suffix):
+    scene(96, 64).save(name := f"cut.{suffix}")
+    whole, size = Path(name).read_bytes(), Preprocessing((4, 4))
+    for length in (0, 20, len(whole) // 2, len(whole) * 4 // 5):
+        Path(name).write_bytes(whole[:length])
+        assert decode_into(store.allocate(1, size), [name], size)[0]
 
 
 def test_transparency_is_white():

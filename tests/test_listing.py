@@ -26,6 +26,7 @@ def test_class_folders_among_clutter():
     touch("d/images/cat/a.JPG", "d/images/cat/night/b.png", "d/images/dog/c.webp")
     touch("d/.DS_Store", "d/notes.txt", "d/images/cat/._a.JPG", "d/images/cat/Thumbs.db")
     touch("d/__MACOSX/x.jpg", "d/images/.ipynb_checkpoints/x.png", "d/images/empty/.keep")
+    touch("d/images/cat/@eaDir/a.JPG/SYNOPHOTO_THUMB_M.jpg", "d/$RECYCLE.BIN/x.jpg")
     Path("d/images/dog/loop").symlink_to(Path("d/images").resolve())
     assert list(entries("d").values()) == ["cat", "cat", "dog"]
 
@@ -107,6 +108,41 @@ def test_lists(form):
     touch("d/my cat.jpg", "d/sub/b,c.png")
     Path("d/list.txt").write_bytes(LISTS[form].encode())
     assert entries("d/list.txt") == {"d/my cat.jpg": "tabby cat", "d/sub/b,c.png": "dog"}
+
+
+@pytest.mark.parametrize(("on_disk", "typed"), [("NFD", "NFC"), ("NFC", "NFD")])
+def test_korean_paths_are_found_in_either_form(on_disk, typed):
+    names = [unicodedata.normalize(on_disk, f"사진 1/{name}/가.jpg") for name in ("개", "고양이")]
+    touch(*names)
+    Path("list.txt").write_text(unicodedata.normalize(typed, "\n".join(names)), encoding="utf-8")
+    assert list_images("list.txt").images == names
+    recipe = unicodedata.normalize(typed, "extends = 'shot'\ndata.source = '사진 1'")
+    Path("r.toml").write_text(recipe, encoding="utf-8")
+    assert Path(shiftkit.check("r.toml").recipe.data.source[0]).is_dir()
+
+
+def test_a_recipe_as_notepad_saves_it():
+    touch("photos/train/cat/a.jpg", "photos/train/dog/b.jpg")
+    Path("r.toml").write_bytes(b"\xef\xbb\xbfextends = 'shot'\r\ndata.source = 'photos\\train'\r\n")
+    assert shiftkit.check("r.toml").recipe.data.source == [str(Path("photos/train").resolve())]
+    for key in ("data.source", "from"):
+        Path("r.toml").write_text(f'extends = "shot"\n{key} = "photos\\train"')
+        with pytest.raises(ShiftkitError, match="single quotes"):
+            shiftkit.check("r.toml")
+
+
+def test_the_limits_of_a_recipe():
+    for depth in range(34):
+        Path(f"{depth}.toml").write_text(
+            f"extends = '{depth - 1}.toml'" if depth else shiftkit.check("shot").recipe.to_toml()
+        )
+    shiftkit.check("32.toml")
+    with pytest.raises(ShiftkitError, match=r"33.toml: `extends` goes more than 32 deep"):
+        shiftkit.check("33.toml")
+    for text, message in (("#" * 2**20 + "\n", "over 1 MB"), ("a = " + "[" * 9999, "too deeply")):
+        Path("r.toml").write_text(text)
+        with pytest.raises(ShiftkitError, match=message):
+            shiftkit.check("r.toml")
 
 
 def test_a_list_without_labels():

@@ -13,6 +13,7 @@ from shiftkit.data.classes import class_key
 from shiftkit.data.listing import Images
 from shiftkit.data.lists import as_cell, read_list
 from shiftkit.discovery.hooks import hookimpl
+from shiftkit.discovery.local import add_plugin, register
 from shiftkit.discovery.verbs import plugin_verb
 from shiftkit.errors import ShiftkitError, did_you_mean, some_of
 from shiftkit.importing.description import Description
@@ -36,7 +37,8 @@ from shiftkit.recipe.spec import (
     TransformSpec,
 )
 from shiftkit.recipe.table import RecipePath
-from shiftkit.runs.folder import replacing
+from shiftkit.runs.folder import replacing, run_subfolder
+from shiftkit.scaffold import new_plugin
 
 if TYPE_CHECKING:  # for annotations only, since it needs torch
     from shiftkit.runs.stored import Run as Run
@@ -64,6 +66,7 @@ __all__ = [
     "TextPromptSpec",
     "TransformSpec",
     "adapt",
+    "add_plugin",
     "as_cell",
     "check",
     "class_key",
@@ -73,12 +76,15 @@ __all__ = [
     "hookimpl",
     "load",
     "load_each",
+    "new_plugin",
     "plugins",
     "predict",
     "read_list",
     "recipes",
+    "register",
     "replacing",
     "run",
+    "run_subfolder",
     "some_of",
 ]
 

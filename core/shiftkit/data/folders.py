@@ -12,8 +12,10 @@ from shiftkit.errors import ShiftkitError, some_of
 # A file with one of these endings is meant as an image: if it cannot be decoded, we say so.
 IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".jp2", ".png", ".bmp", ".gif", ".tif", ".tiff"),
-    *(".webp", ".avif", ".heic", ".heif", ".ppm", ".pgm", ".pbm", ".pnm"),
+    *(".webp", ".avif", ".heic", ".heif", ".hif", ".ppm", ".pgm", ".pbm", ".pnm"),
 )
+# What archivers, a NAS and Windows leave among people's files. It holds copies of their images.
+CLUTTER = ("__MACOSX", "@eaDir", "#recycle", "$RECYCLE.BIN", "System Volume Information")
 SPLIT_NAME = re.compile(r"(?<![a-z])(train(ing)?|val(id(ation)?)?|test(ing)?)(?![a-z])", re.I)
 
 Folders = tuple[str, ...]
@@ -52,7 +54,7 @@ def walk(
     if real in above:  # a link back to a folder that we are inside
         return
     for entry in sorted(os.scandir(path), key=lambda entry: entry.name):
-        if entry.name.startswith(".") or entry.name == "__MACOSX":
+        if entry.name.startswith(".") or entry.name in CLUTTER:
             continue
         if entry.is_dir():
             yield from walk(entry.path, wanted, (*folders, entry.name), above | {real})

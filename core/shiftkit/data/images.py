@@ -1,26 +1,51 @@
 """Decoding files into uint8 pixels at working size."""
 
+import math
+import warnings
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from pillow_heif import register_heif_opener
 
 from shiftkit.data.listing import list_images
 from shiftkit.data.preprocessing import Preprocessing, centre_offset
 from shiftkit.errors import ShiftkitError
 from shiftkit.progress import Advance
 
+register_heif_opener()
+
 Pixels = NDArray[np.uint8]
 
 # Pillow goes by content, not by name, and would hand PostScript to another program.
-FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "JPEG2000", "AVIF")
-UNREADABLE = (OSError, ValueError, SyntaxError, Image.DecompressionBombError)
+FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "JPEG2000", "AVIF", "HEIF")
+# Above the 200 megapixels of a phone's largest photos, which Pillow's own limit would refuse.
+MOST_PIXELS = 256_000_000
+# A JPEG from this size up is decoded at a half, a quarter or an eighth of it, but at no less than
+# DETAIL times the working size.
+CAMERA_PIXELS = 2_000_000
+DETAIL = 2
 IMAGES_PER_JOB = 16
 # Below this many pixels, threads spend longer contending for the interpreter than decoding.
 THREADED_AREA = 96 * 96
+
+
+class Frame(NamedTuple):
+    """An upright photo of width × height, whose point (x, y) was decoded at `place(x, y)`."""
+
+    width: int
+    height: int
+    reduction: int = 1
+    left: float = 0
+    top: float = 0
+
+    def place(self, x: float, y: float) -> tuple[float, float]:
+        return self.left + x / self.reduction, self.top + y / self.reduction
 
 
 def decode_into(
@@ -36,21 +61,24 @@ def decode_into(
         area = 0
         for position in positions:
             try:
-                image = _open(images[position])
+                image, frame = _open(images[position], max(preprocessing.stored_size))
                 area = max(area, image.width * image.height)
-                pixels[position] = _fit(_flatten(image, preprocessing.channels), preprocessing)
-            except UnidentifiedImageError:
-                faults[position] = "not an image in a format that can be read"
-            except UNREADABLE as error:
-                faults[position] = getattr(error, "strerror", None) or str(error)
+                image = _flatten(image, preprocessing.channels)
+            except MemoryError:
+                raise
+            except Exception as error:  # decoders raise all kinds for a damaged file
+                faults[position] = _reason(error)
+            else:
+                pixels[position] = _fit(image, frame, preprocessing)
         advance(len(positions))
         return area
 
     jobs = _ranges(len(images))
-    for positions in jobs:
-        if job(positions) >= THREADED_AREA:
-            with ThreadPoolExecutor(torch.get_num_threads()) as threads:
-                list(threads.map(job, jobs))
+    with _own_pixel_limit():
+        for positions in jobs:
+            if job(positions) >= THREADED_AREA:
+                with ThreadPoolExecutor(torch.get_num_threads()) as threads:
+                    list(threads.map(job, jobs))
     return dict(sorted(faults.items()))
 
 
@@ -59,22 +87,67 @@ def read_images(path: str) -> Iterator[tuple[Image.Image, str | None]]:
     listing = list_images(path)
     for name, label in zip(listing.names(), listing.labels, strict=True):
         try:
-            image = _open(name)
-            yield _flatten(image, 1 if Image.getmodebase(image.mode) == "L" else 3), label
-        except UNREADABLE as error:
-            raise ShiftkitError(f"{name} cannot be read ({error}). Mend or remove it.") from None
+            with _own_pixel_limit():
+                image, _ = _open(name)
+            image = _flatten(image, 1 if Image.getmodebase(image.mode) == "L" else 3)
+        except Exception as error:
+            reason = _reason(error)
+            raise ShiftkitError(f"{name} cannot be read ({reason}). Mend or remove it.") from None
+        yield image, label
+
+
+def _reason(error: Exception) -> str:
+    if isinstance(error, UnidentifiedImageError):
+        return "not an image in a format that can be read"
+    if isinstance(error, Image.DecompressionBombError):
+        return f"it has over {MOST_PIXELS // 10**6} million pixels, the limit; scale it down"
+    return getattr(error, "strerror", None) or " ".join(str(error).split()) or repr(error)
+
+
+@contextmanager
+def _own_pixel_limit() -> Iterator[None]:
+    """Pillow warns at its limit and refuses at twice that. `_open` refuses what lies between."""
+    theirs, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, MOST_PIXELS
+    try:
+        with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
+            yield
+    finally:
+        Image.MAX_IMAGE_PIXELS = theirs
 
 
 def _ranges(count: int) -> Iterator[range]:
     return (range(i, min(i + IMAGES_PER_JOB, count)) for i in range(0, count, IMAGES_PER_JOB))
 
 
-def _open(image: str | Image.Image) -> Image.Image:
+def _open(image: str | Image.Image, side: int | None = None) -> tuple[Image.Image, Frame]:
+    """The image upright. If it is wanted at `side` pixels, it may be smaller than its frame."""
     if not isinstance(image, str):
-        return ImageOps.exif_transpose(image)
+        upright = ImageOps.exif_transpose(image)
+        return upright, Frame(*upright.size)
     with Image.open(image, formats=FORMATS) as opened:
+        area, frame = math.prod(opened.size), None
+        if area > MOST_PIXELS:
+            raise Image.DecompressionBombError
+        if side and area >= CAMERA_PIXELS and opened.format in ("JPEG", "MPO"):
+            frame = _reduce(opened, DETAIL * side)
         ImageOps.exif_transpose(opened, in_place=True)
-        return opened
+        return opened, frame or Frame(*opened.size)
+
+
+def _reduce(jpeg: Image.Image, side: int) -> Frame | None:
+    """Has the decoder drop the detail that is not needed for `side` pixels either way."""
+    width, height = jpeg.size
+    if (drafted := jpeg.draft(None, (side, side))) is None:
+        return None
+    _, _, right, bottom = drafted[1]
+    reduction = round(width / right)
+    # Its last column and row may reach past the photo. Turned upright, they may come first.
+    spare_x, spare_y = jpeg.width - right, jpeg.height - bottom
+    turn = jpeg.getexif().get(ExifTags.Base.Orientation)
+    if turn in (5, 6, 7, 8):
+        width, height, spare_x, spare_y = height, width, spare_y, spare_x
+    left, top = spare_x * (turn in (2, 3, 6, 7)), spare_y * (turn in (3, 4, 7, 8))
+    return Frame(width, height, reduction, left, top)
 
 
 def _flatten(image: Image.Image, channels: int) -> Image.Image:
@@ -93,14 +166,14 @@ def _flatten(image: Image.Image, channels: int) -> Image.Image:
     return image if image.mode == mode else image.convert(mode)
 
 
-def _fit(image: Image.Image, preprocessing: Preprocessing) -> Pixels:
+def _fit(image: Image.Image, frame: Frame, preprocessing: Preprocessing) -> Pixels:
     height, width = preprocessing.stored_size
-    box = None
+    left, top, right, bottom = 0.0, 0.0, float(frame.width), float(frame.height)
     if preprocessing.resize == "crop":
-        scale = max(height / image.height, width / image.width)
-        top, bottom = _window(image.height, scale, height, preprocessing.size[0])
-        left, right = _window(image.width, scale, width, preprocessing.size[1])
-        box = (left, top, right, bottom)
+        scale = max(height / frame.height, width / frame.width)
+        top, bottom = _window(frame.height, scale, height, preprocessing.size[0])
+        left, right = _window(frame.width, scale, width, preprocessing.size[1])
+    box = (*frame.place(left, top), *frame.place(right, bottom))
     resample = Image.Resampling[preprocessing.interpolation.upper()]
     return np.asarray(image.resize((width, height), resample, box)).reshape(height, width, -1)
 

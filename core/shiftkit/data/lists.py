@@ -8,6 +8,7 @@ from pathlib import Path
 
 from shiftkit.data.folders import IMAGE_SUFFIXES, is_image_name
 from shiftkit.errors import ShiftkitError, some_of
+from shiftkit.paths import as_on_disk
 
 LABEL_HEADINGS = ("label", "labels", "classname", "class", "category", "target")
 ROW_NUMBER_HEADINGS = ("", "id", "index", "idx", "row", "unnamed0")
@@ -80,8 +81,8 @@ def _names_image(row: Row) -> bool:
 
 
 def resolve(name: str, root: str) -> str:
-    name = os.path.expanduser(name.replace("\\", "/"))
-    return os.path.join(root, name.removeprefix("./"))
+    name = os.path.expanduser(name.replace("\\", "/")).removeprefix("./")
+    return as_on_disk(os.path.join(root, name))
 
 
 def _split(text: str, root: str) -> list[Row]:

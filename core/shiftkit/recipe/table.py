@@ -8,6 +8,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, mo
 from pydantic_core import ErrorDetails, PydanticCustomError
 
 from shiftkit.errors import ShiftkitError, did_you_mean
+from shiftkit.paths import as_on_disk
 
 
 class FileText(str):
@@ -22,13 +23,23 @@ class FileText(str):
         return located
 
 
+class BadPath(ShiftkitError, ValueError):
+    """As a ValueError, pydantic reports it with the key that it came from."""
+
+
 def absolute_path(value: object) -> object:
     if not isinstance(value, str | os.PathLike):
         return value
     if not str(value).strip():
-        raise ValueError("the path is empty.")
-    folder = value.folder if isinstance(value, FileText) else ""
-    return os.path.abspath(os.path.join(folder, os.path.expanduser(value)))
+        raise BadPath("the path is empty.")
+    folder = ""
+    if isinstance(value, FileText):
+        if any(letter < " " for letter in value):  # TOML reads the \t of "photos\train" as a tab
+            raise BadPath("put a path with backslashes in 'single quotes'.")
+        folder = str(value.folder)
+        if not os.path.exists(os.path.join(folder, value)):  # perhaps written on Windows
+            value = value.replace("\\", "/")
+    return as_on_disk(os.path.abspath(os.path.join(folder, os.path.expanduser(value))))
 
 
 def as_list(value: object) -> list[object]:
