@@ -11,7 +11,7 @@ from shiftkit.data.domains import RunData
 from shiftkit.evaluation.classifier import Classifier
 from shiftkit.evaluation.samples import Samples
 from shiftkit.evaluation.scored_sets import scored_sets
-from shiftkit.evaluation.scores import score
+from shiftkit.evaluation.scores import information, score
 from shiftkit.evaluation.set_sample import SetSample
 from shiftkit.progress import Advance, Progress
 from shiftkit.recipe.scenario import Episode
@@ -55,7 +55,8 @@ class Scoreboard:
     def _describe(self, name: str, advance: Advance) -> dict[str, Any]:
         classifier, domain = self.classifier, self.sets[name].images
         notes: defaultdict[str, float] = defaultdict(float)
-        confidence, predicted = classifier.probabilities(domain.pool, advance, notes=notes).max(1)
+        probabilities = classifier.probabilities(domain.pool, advance, notes=notes)
+        confidence, predicted = probabilities.max(1)
         first = self.first_predictions.setdefault(name, predicted)
         self._samples.note(name, predicted)
         labels = domain.listing.label_numbers(classifier.classes, classifier.reject_label)
@@ -66,6 +67,7 @@ class Scoreboard:
             "digest": self.sets[name].digest,
             **(asdict(scores) if scores else {}),
             "confidence": confidence.mean().item(),
+            "information": information(probabilities),
             "changed": (predicted != first).double().mean().item(),
             "predicted": dict(zip(classifier.answers, counts, strict=True)),
         }

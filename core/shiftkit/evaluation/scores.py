@@ -1,10 +1,12 @@
 """How well predictions match labels. Every score is a fraction from 0 to 1."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
+from torch.special import entr
 
 from shiftkit.data.listing import NO_LABEL
 
@@ -40,3 +42,9 @@ def score(predicted: Tensor, labels: Sequence[int], answers: Sequence[str]) -> S
         recall=recall,
         support={name: size for name, size in zip(answers, sizes, strict=True) if size},
     )
+
+
+def information(probabilities: Tensor) -> float:
+    """(H(mean p) − mean H(p)) / ln K for p [N, K]: 1 if answers are sure and evenly spread."""
+    overall, each = entr(probabilities.mean(0)).sum(), entr(probabilities).sum(1).mean()
+    return (overall - each).item() / math.log(max(probabilities.shape[1], 2))
