@@ -167,19 +167,34 @@ def _flatten(image: Image.Image, channels: int) -> Image.Image:
 
 
 def _fit(image: Image.Image, frame: Frame, preprocessing: Preprocessing) -> Pixels:
-    height, width = preprocessing.stored_size
-    left, top, right, bottom = 0.0, 0.0, float(frame.width), float(frame.height)
+    """Resizes the whole frame, and keeps the middle of that."""
+    height, width = tall, wide = preprocessing.stored_size
+    top = left = 0
     if preprocessing.resize == "crop":
         scale = max(height / frame.height, width / frame.width)
-        top, bottom = _window(frame.height, scale, height, preprocessing.size[0])
-        left, right = _window(frame.width, scale, width, preprocessing.size[1])
-    box = (*frame.place(left, top), *frame.place(right, bottom))
-    resample = Image.Resampling[preprocessing.interpolation.upper()]
-    return np.asarray(image.resize((width, height), resample, box)).reshape(height, width, -1)
+        tall, top = _window(frame.height, scale, height, preprocessing.size[0])
+        wide, left = _window(frame.width, scale, width, preprocessing.size[1])
+
+    def resized(left: int, top: int, width: int, height: int) -> Image.Image:
+        first = frame.place(left * frame.width / wide, top * frame.height / tall)
+        last = frame.place(
+            (left + width) * frame.width / wide, (top + height) * frame.height / tall
+        )
+        resample = Image.Resampling[preprocessing.interpolation.upper()]
+        return image.resize((width, height), resample, (*first, *last))
+
+    # Resizing only the middle rounds some pixels the other way, and an imported model should see
+    # those of its own pipeline. So that is left to long strips and photos decoded small.
+    if frame.reduction == 1 and tall * wide <= 3 * height * width:
+        kept = resized(0, 0, wide, tall).crop((left, top, left + width, top + height))
+    else:
+        kept = resized(left, top, width, height)
+    return np.asarray(kept).reshape(height, width, -1)
 
 
-def _window(side: int, scale: float, stored: int, seen: int) -> tuple[float, float]:
-    """The span of `side` to store, such that its centre is the centre of the resized whole."""
+def _window(side: int, scale: float, stored: int, seen: int) -> tuple[int, int]:
+    """The resized `side`, and where in it to start storing so that the centres are the same."""
     resized = max(stored, int(side * scale + 1e-9))
-    start = min(centre_offset(resized, seen) - centre_offset(stored, seen), resized - stored)
-    return start * side / resized, (start + stored) * side / resized
+    return resized, min(
+        centre_offset(resized, seen) - centre_offset(stored, seen), resized - stored
+    )

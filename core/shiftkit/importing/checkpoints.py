@@ -17,8 +17,8 @@ from shiftkit.errors import ShiftkitError, refuse, some_of
 
 # What a training wrapper keeps beside its network, and that cannot bear on a prediction.
 OF_TRAINING = re.compile(r"(^|[._])(loss|criterion|metrics?|class_weights?|pos_weight)([._]|$)")
-# The format before torch 1.6 cannot be asked what classes it names. These are the usual ones.
-OLD_NAMES = ["argparse.Namespace", "numpy.dtype", "numpy.core.multiarray.scalar"]
+# How the older format begins: with its magic number, pickled.
+BARE_PICKLE = pickle.dumps(torch.serialization.MAGIC_NUMBER, protocol=2)
 
 
 @dataclass(frozen=True)
@@ -51,21 +51,20 @@ def read_checkpoint(path: Path) -> object:
         opening = file.read(40)
     if opening.startswith(b"version https://git-lfs"):
         raise ShiftkitError(f"{path} is a Git LFS pointer, not the weights. Run `git lfs pull`.")
+    reason = "it is cut short, or is not a checkpoint"
     try:
-        if opening[8:9] == b"{":  # safetensors: the length of a JSON header, and then the header
+        if zipfile.is_zipfile(path) and opening.startswith(b"PK"):
+            named = torch.serialization.get_unsafe_globals_in_checkpoint(path)
+            stand_ins: list[Any] = [(type("Inert", (_Inert,), {}), name) for name in named]
+            with torch.serialization.safe_globals(stand_ins):
+                return torch.load(path, map_location="cpu", weights_only=True)
+        if not opening.startswith(BARE_PICKLE):
             return load_file(path)
-        is_zip = zipfile.is_zipfile(path)
-        named = torch.serialization.get_unsafe_globals_in_checkpoint(path) if is_zip else OLD_NAMES
-        stand_ins: list[Any] = [(type("Inert", (_Inert,), {}), name) for name in named]
-        if opening.startswith(b"PK") and not is_zip:
-            raise EOFError
-        with torch.serialization.safe_globals(stand_ins):
-            return torch.load(path, map_location="cpu", weights_only=True)
+        reason = "it is in the format before torch 1.6, which torch cannot read safely"
     except pickle.UnpicklingError:
-        reason = "it is not a checkpoint, or holds objects that only running their code could read"
-    except (SafetensorError, RuntimeError, ValueError, EOFError, LookupError, TypeError) as error:
-        scripted = "torchscript" in str(error).lower()
-        reason = "it is TorchScript" if scripted else "it is cut short, or is not a checkpoint"
+        reason = "it holds objects that only running their code could read"
+    except (SafetensorError, RuntimeError, ValueError) as error:
+        reason = "it is TorchScript" if "torchscript" in str(error).lower() else reason
     raise ShiftkitError(
         f"{path} cannot be read: {reason}. Save the weights with "
         "torch.save(model.state_dict(), FILE), or as safetensors."
