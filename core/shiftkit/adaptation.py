@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from shutil import copytree, rmtree
+from shutil import copytree, ignore_patterns, rmtree
 from typing import TYPE_CHECKING, Unpack
 
 import tomli_w
@@ -17,7 +17,7 @@ from shiftkit.models import AnyModel, open_model
 from shiftkit.progress import Progress
 from shiftkit.recipe import files
 from shiftkit.recipe.plan import Assignments
-from shiftkit.runs.folder import RunFolder, replacing
+from shiftkit.runs.folder import OWN_FOLDER, RunFolder, replacing
 
 if TYPE_CHECKING:
     from shiftkit.runs.stored import Run
@@ -90,7 +90,7 @@ def _as_folder(model: Run, out: RunFolder) -> Iterator[Path]:
         if isinstance(model, Imported):
             model.save(draft)
         else:  # it would go with the run that is replaced
-            copytree(kept, draft)
+            copytree(kept, draft, ignore=ignore_patterns(OWN_FOLDER))
         yield draft
         out.subfolder(ORIGINAL)
         for file in draft.iterdir():
