@@ -176,7 +176,7 @@ def test_names_stay_text_in_the_csv_and_the_report(train, tmp_path):
     for old, new in zip(CLASSES, names, strict=True):
         (odd / old).rename(odd / new)
     run = train(source=odd, target=odd, set={"stages.source.epochs": 12})
-    assert "<img" not in (run.folder / "report.html").read_text()
+    assert "<img src=x" not in (run.folder / "report.html").read_text()
     assert "&lt;img" in (run.folder / "report.html").read_text()
 
     shutil.copytree(odd, "@new")

@@ -10,8 +10,8 @@ SHIFTKIT_INTERFACE = 1
 
 
 @hookimpl
-def shiftkit_observe(folder: Path, event: Mapping[str, Any]) -> None:
+def shiftkit_observe(folder: Path, event: Mapping[str, Any], samples: Mapping[str, Any]) -> None:
     if event["event"] == "finish":
         from shiftkit_report.page import write_report
 
-        write_report(folder)
+        write_report(folder, samples)

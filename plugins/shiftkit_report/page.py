@@ -1,51 +1,87 @@
-"""One offline page, made from the files of a run folder alone."""
+"""One offline page, from the files of a run folder and the samples of its scored sets."""
 
+import base64
 import json
-from collections import defaultdict
+import shlex
+from collections import Counter
+from collections.abc import Mapping
+from functools import cache
+from itertools import zip_longest
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+import numpy as np
+from jinja2 import Environment, PackageLoader, StrictUndefined, Template
+from numpy.typing import NDArray
+from PIL import Image
 
+from shiftkit import replacing
+from shiftkit.parts import SetSample, data_url
+from shiftkit_report import scores
+from shiftkit_report.curves import loss_curves
+from shiftkit_report.embedding import embed
 
-class Curve(NamedTuple):
-    title: str
-    values: list[float]
-    points: str  # for an SVG polyline in a box of 100 by 100
-
-
-def loss_curves(events: list[dict[str, Any]]) -> list[Curve]:
-    series = defaultdict(list)
-    for event in events:
-        for term, value in event.get("losses", {}).items():
-            model = f", model {event['member'] + 1}" if event["member"] else ""
-            series[f"{event['stage']}: {term}{model}"].append(value)
-    return [Curve(title, values, _points(values)) for title, values in series.items()]
+MOST_THUMBNAILS = 24
+THUMBNAIL_SIDE = 128
 
 
-def _points(values: list[float]) -> str:
-    high, span = max(values), (max(values) - min(values)) or 1
-    last = max(len(values) - 1, 1)
-    return " ".join(
-        f"{100 * i / last:.1f},{100 * (high - v) / span:.1f}" for i, v in enumerate(values)
-    )
-
-
-def write_report(folder: Path) -> None:
-    environment = Environment(
-        loader=PackageLoader("shiftkit_report", "."), autoescape=True, undefined=StrictUndefined
-    )
-    environment.filters["percent"] = lambda share: f"{100 * share:.1f}%"
+def write_report(folder: Path, samples: Mapping[str, SetSample]) -> None:
+    manifest = json.loads((folder / "manifest.json").read_bytes())
     metrics = json.loads((folder / "metrics.json").read_bytes())
     events = [json.loads(line) for line in (folder / "log.jsonl").read_bytes().splitlines()]
-    page = environment.get_template("report.html.jinja").render(
-        manifest=json.loads((folder / "manifest.json").read_bytes()),
-        before=metrics.get("before"),
-        after=metrics["after"],
-        metric=metrics["metric"],
-        continual=metrics.get("continual"),
-        caveats=metrics.get("caveats", ()),
+    before, after = metrics.get("before", {}), metrics["after"]
+    names = scores.by_interest(after)
+    samples = {name: samples[name] for name in names if name in samples}
+    page = _template().render(
+        manifest=manifest,
+        metrics=metrics,
+        outcome=scores.outcome(metrics),
+        decisions=Counter(
+            (each["event"], each.get("stage"), each["reason"])
+            for each in events
+            if each.get("reason")
+        ),
+        sets=[(name, after[name], before.get(name)) for name in names],
+        folder=shlex.quote(str(folder)),
+        embedding=embed(samples, manifest["classes"], ["before", "after"] if before else ["after"]),
+        changes=_some_changes(samples),
+        pictures={file.stem: _as_url(file) for file in sorted(folder.glob("pictures/*.png"))},
         curves=loss_curves(events),
         recipe=(folder / "recipe.toml").read_text(encoding="utf-8"),
     )
-    (folder / "report.html").write_text(page, encoding="utf-8", errors="replace")
+    with replacing(folder / "report.html") as draft:
+        draft.write_text(page, encoding="utf-8", errors="replace")
+
+
+@cache
+def _template() -> Template:
+    environment = Environment(
+        loader=PackageLoader("shiftkit_report", "."),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {
+        "percent": scores.percent,
+        "number": "{:,}".format,
+        "thumbnail": _thumbnail,
+        "file_name": lambda path: Path(path).name,
+    }
+    environment.globals |= {"class_rows": scores.class_rows, "most_rows": scores.MOST_ROWS}
+    return environment.get_template("report.html.jinja")
+
+
+def _some_changes(samples: Mapping[str, SetSample]) -> list[Any]:
+    """From each set in turn."""
+    turns = zip_longest(*(each.changes for each in samples.values()))
+    return [change for turn in turns for change in turn if change][:MOST_THUMBNAILS]
+
+
+def _thumbnail(pixels: NDArray[np.uint8]) -> str:
+    image = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
+    return data_url(image, THUMBNAIL_SIDE)
+
+
+def _as_url(png: Path) -> str:
+    return f"data:image/png;base64,{base64.b64encode(png.read_bytes()).decode()}"
