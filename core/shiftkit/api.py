@@ -29,6 +29,7 @@ class Changes(TypedDict, total=False):
     device: str | None
     seed: int | None
     from_run: PathLike | None
+    fast: bool | None
     set: Assignments
 
 
@@ -79,6 +80,8 @@ def run(
     from shiftkit.engine.runner import Destination, execute
     from shiftkit.progress import Progress
 
+    if about_fast := plan.about_fast():
+        Progress(progress).say(about_fast)
     to = Destination(folder, overwrite, resume, Path(shared).expanduser() if shared else None)
     return execute(plan, found, to, installed(), Progress(progress))
 

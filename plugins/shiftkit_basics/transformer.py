@@ -32,6 +32,8 @@ class Tower(NamedTuple):
     read: Callable[[Tensor], Tensor]
     # All of the image's rows to [B, width], if the class token alone is not enough.
     pool: Callable[[Tensor], Tensor] | None
+    # How many rows come before the patches': the class token and any registers.
+    leading: int = 1
 
 
 def split_heads(projected: Tensor, heads: int) -> Tensor:
@@ -61,14 +63,25 @@ def attend(
     return attended.transpose(1, 2).flatten(2)
 
 
+def kept_rows(rows: Tensor, leading: int, dropped: float) -> Tensor:
+    """Rows [B, N, D] without a random share of each image's patches."""
+    keep = max(round((rows.shape[1] - leading) * (1 - dropped)), 1)
+    chosen = torch.rand(len(rows), rows.shape[1] - leading, device=rows.device).topk(keep).indices
+    return torch.cat([rows[:, :leading], rows[:, leading:].take_along_dim(chosen[..., None], 1)], 1)
+
+
 def prompted_pass(
     tower: Tower, images: Callable[[], Tensor], prompts: Sequence[Prompting], shared: dict[str, Any]
 ) -> Tensor:
     """Features [B, width]. Passes that have `shared` in common embed and project only once."""
-    if "stem" not in shared:
-        embedded = tower.embed(images())
-        shared["stem"] = embedded, tower.blocks[0].project(embedded)
-    rows, projected = shared["stem"]
+    if "embedded" not in shared:
+        shared["embedded"] = tower.embed(images())
+    rows = shared["embedded"]
+    if dropped := max((each.dropped for each in prompts), default=0):
+        rows, shared = kept_rows(rows, tower.leading, dropped), {}
+    if "projected" not in shared:
+        shared["projected"] = tower.blocks[0].project(rows)
+    projected = shared["projected"]
     # Tokens have no positions, so they may as well follow the image's own rows.
     wanted, read_out = slice(0, rows.shape[1] if tower.pool else 1), False
     for number, block in enumerate(tower.blocks):

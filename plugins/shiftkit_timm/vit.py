@@ -32,7 +32,8 @@ def as_tower(vit: Any) -> Tower:
         return vit.forward_head(vit.norm(rows))
 
     blocks = [_as_block(block) for block in vit.blocks]
-    return Tower(embed, vit.norm_pre, blocks, read, None if vit.global_pool == "token" else pool)
+    pooled = None if vit.global_pool == "token" else pool
+    return Tower(embed, vit.norm_pre, blocks, read, pooled, vit.num_prefix_tokens)
 
 
 def _as_block(block: Any) -> Block:

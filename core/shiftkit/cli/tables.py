@@ -135,6 +135,8 @@ def show_plan(plan: Plan) -> None:
         print("For its swapped parts, it also sets:")
         for key, value in plan.supplied.items():
             print(f"  {key} = {_as_toml(value)}")
+    if about_fast := plan.about_fast():
+        print(about_fast)
     if size := recipe.data.chunk_size:
         print(f"Each target arrives in chunks of up to {size} images, and each is an episode.")
     print("The recipe is valid. The backbone's name and image size are checked when it runs.")

@@ -37,6 +37,9 @@ Assignments = Annotated[
     list[str] | None,
     Option("--set", metavar="KEY=VALUE", help="Changes a key of the recipe. Can be repeated."),
 ]
+Fast = Annotated[
+    bool, Option("--fast", help="Take the recipe's shortcuts, which change its mathematics.")
+]
 Resume = Annotated[bool, Option("--resume", help="Carry on the run that stopped in --out.")]
 AsJson = Annotated[bool, Option("--json", help="Print JSON instead of a table.")]
 
@@ -54,6 +57,7 @@ def run(
     device: Device = None,
     seed: Seed = None,
     from_run: FromRun = None,
+    fast: Fast = False,
     assignments: Assignments = None,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace the run in --out.")] = False,
     resume: Resume = False,
@@ -70,6 +74,7 @@ def run(
         device=device,
         seed=seed,
         from_run=from_run,
+        fast=fast or None,
         set=assignments or (),
         overwrite=overwrite,
         resume=resume,
@@ -88,6 +93,7 @@ def check(
     device: Device = None,
     seed: Seed = None,
     from_run: FromRun = None,
+    fast: Fast = False,
     assignments: Assignments = None,
 ) -> None:
     """Check a recipe, and show what it would run."""
@@ -101,6 +107,7 @@ def check(
         device=device,
         seed=seed,
         from_run=from_run,
+        fast=fast or None,
         set=assignments or (),
     )
     tables.show_plan(plan)

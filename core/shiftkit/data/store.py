@@ -58,7 +58,18 @@ def build_store(
 
 
 def allocate(count: int, preprocessing: Preprocessing) -> Pixels:
-    shape = (count, *preprocessing.stored_size, preprocessing.channels)
+    return _zeros((count, *preprocessing.stored_size, preprocessing.channels))
+
+
+def room_for(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> Tensor:
+    """A tensor on the device if it fits there, and otherwise in memory or in a mapped file."""
+    size = math.prod(shape) * dtype.itemsize
+    if _fits(size, device):
+        return torch.empty(shape, dtype=dtype, device=device)
+    return torch.from_numpy(_zeros((size,))).view(dtype).view(shape)
+
+
+def _zeros(shape: tuple[int, ...]) -> Pixels:
     if math.prod(shape) <= MOST_BYTES_IN_MEMORY:
         return np.zeros(shape, np.uint8)
     # The cache is on a disk, where the system's temporary folder is often in memory.
@@ -75,8 +86,11 @@ def as_images(pixels: Pixels) -> Tensor:
 
 
 def on_device_if_it_fits(images: Tensor, device: torch.device) -> Tensor:
-    fits = device.type == "cuda" and images.nbytes < torch.cuda.mem_get_info(device)[0] / 3
-    return images.to(device) if fits else images
+    return images.to(device) if _fits(images.nbytes, device) else images
+
+
+def _fits(size: int, device: torch.device) -> bool:
+    return device.type == "cuda" and size < torch.cuda.mem_get_info(device)[0] / 3
 
 
 def _reorder(pixels: Pixels, order: list[int]) -> None:

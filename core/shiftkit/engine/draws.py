@@ -1,11 +1,12 @@
 """Where a stage's drawn streams get their rows. What a step draws depends only on its number."""
 
 import math
-from collections.abc import Collection, Hashable, Iterable, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
 
 import torch
 from torch import Tensor
 
+from shiftkit.data.batch import Batch
 from shiftkit.data.pool import Pool
 from shiftkit.engine.model import Model
 from shiftkit.engine.rows import Rows
@@ -79,6 +80,8 @@ class PoolDraw:
         steady = not any(memory.defines("observe") for memory in memories)
         self.frozen, self.pixels = frozen and steady and not stream.through, pixels
         self.positions: Tensor | None = None
+        # Set by a shortcut that holds outputs for the rows: positions to their batch.
+        self.cached: Callable[[Tensor], Batch] | None = None
         self._open(pools.of(stream.draw))
 
     def _open(self, pool: Pool | None) -> None:
@@ -114,6 +117,8 @@ class PoolDraw:
     def view(self) -> View | None:
         if self.pool is None or (positions := self.positions) is None:
             return None
+        if self.cached:
+            return View(self.model, self.cached(positions))
         if not self.frozen or self.pool.rows.features is not None:
             return View(self.model, self.pool.take(positions))
         rows, whole = self.pool.rows, self.whole

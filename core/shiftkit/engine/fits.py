@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection
 
 import torch
 
+from shiftkit.data.pool import Pool
 from shiftkit.engine.draws import Pools
 from shiftkit.engine.normalisers import replace_statistics
 from shiftkit.engine.rows import Rows
@@ -31,7 +32,11 @@ class Fits:
 
     @torch.no_grad()
     def run(
-        self, moment: Moment, epoch: int | None = None, only: Collection[str] | None = None
+        self,
+        moment: Moment,
+        epoch: int | None = None,
+        only: Collection[str] | None = None,
+        recall: Callable[[Pool, Rows], None] = lambda pool, rows: None,
     ) -> None:
         """Fits the parts that are due, and leaves the model in evaluation mode."""
         self.model.set_training(())
@@ -47,7 +52,8 @@ class Fits:
                 continue
             labeler = parts[streams[0].labels] if streams[0].labels else None
             reseed(*self.place, name, moment, epoch)
-            statistics = parts[name].fit(Rows(self.model, pool, labeler=labeler))
+            recall(pool, rows := Rows(self.model, pool, labeler=labeler))
+            statistics = parts[name].fit(rows)
             self.model.take_notes()  # they describe single batches, and `fit` speaks for the set
             self.pools.changed([name])
             self.log("fit", part=name, when=moment, epoch=epoch, statistics={**(statistics or {})})

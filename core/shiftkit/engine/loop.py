@@ -16,6 +16,7 @@ from shiftkit.engine.model import Model
 from shiftkit.engine.optimizer import Optimizer
 from shiftkit.engine.replay import LEAST_STEPS, Replay, Report
 from shiftkit.engine.rows import Rows
+from shiftkit.engine.shortcuts import Shortcuts
 from shiftkit.engine.step import Step
 from shiftkit.errors import ShiftkitError
 from shiftkit.evaluation.scores import score
@@ -65,14 +66,16 @@ class StageRun:
         if not self.resumed:
             self.fits.run("start")
         if self.stage.losses:
-            self._train(progress)
+            draws = self._open_draws()
+            self.shortcuts = Shortcuts(self.stage, self.model, draws, self.place)
+            with self.shortcuts.taken(self.streams):
+                self._train(draws, progress)
         if self.stage.renormalise:
             self.fits.renormalise(self.stage.renormalise)
         self.fits.run("end")
 
-    def _train(self, progress: Progress) -> None:
+    def _train(self, draws: Mapping[str, PoolDraw | SamplerDraw], progress: Progress) -> None:
         stage, model = self.stage, self.model
-        draws = self._open_draws()
         self.optimizer = optimizer = Optimizer(model, self.rates, stage)
         if self.resumed:
             self._resume(self.resumed)
@@ -92,7 +95,7 @@ class StageRun:
                 clock = Clock(done + 1, steps, done // steps_per_epoch + 1, epochs)
                 if done % steps_per_epoch == 0:
                     with replay.interlude() if refitted else nullcontext():
-                        self.fits.run("epoch", clock.epoch)
+                        self.fits.run("epoch", clock.epoch, recall=self.shortcuts.recall)
                     reseed(*self.place, clock.epoch)
                     model.set_training(self.rates, stage.normalisers_only)
 
@@ -128,6 +131,7 @@ class StageRun:
         snapshot.facts["best_accuracy"] = self.best_accuracy
         snapshot.put("best", self.best_state)
         snapshot.put("optimizer", self.optimizer.state())
+        self.shortcuts.save(snapshot)
         snapshot.put("random", random_state(self.model.device))
         for group, series in self.series.items():
             snapshot.put(group, {name: torch.stack(values) for name, values in series.items()})
@@ -137,6 +141,7 @@ class StageRun:
         self.best_accuracy = snapshot.facts["best_accuracy"]
         self.best_state = snapshot.group("best")
         self.optimizer.load(snapshot.group("optimizer"))
+        self.shortcuts.resume(snapshot)
         for group, series in self.series.items():
             for name, values in snapshot.group(group).items():
                 series[name] = list(values.to(self.model.device))
@@ -160,6 +165,7 @@ class StageRun:
         step = Step(self.model, self.streams, draws, clock, self.stage.one_pass)
         self._update(step, self.optimizer)
         with torch.no_grad():
+            self.shortcuts.observe(step)
             for name in observers:
                 self.model.parts[name].observe(step)
         if step.clock_was_read:

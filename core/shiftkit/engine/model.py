@@ -10,15 +10,17 @@ from torch import Tensor, nn
 
 from shiftkit.data.batch import Batch
 from shiftkit.data.preprocessing import Preprocessing, centre_offset
+from shiftkit.engine.cut import Cut
 from shiftkit.engine.growth import shapes_of, widened
 from shiftkit.engine.memo import Memo
 from shiftkit.engine.normalisers import normalisers, statistics_held, with_running_statistics
+from shiftkit.engine.view import View
 from shiftkit.errors import refuse
 from shiftkit.parts import Episode, Part, Prompting, Setup
 from shiftkit.recipe.schema import Recipe
 from shiftkit.recipe.wiring import with_parts_read
 from shiftkit.runs.tensors import under
-from shiftkit.seeds import reseed
+from shiftkit.seeds import generator, reseed
 
 
 def settle_preprocessing(recipe: Recipe) -> Preprocessing:
@@ -56,6 +58,9 @@ class Model:
         # A classifier that is being adapted: it grows no more, and trains as it routes images.
         self.finished: set[str] = set()
         self.memo = Memo(recipe)
+        # Shortcuts, which a stage sets while it trains.
+        self.cut: Cut | None = None
+        self.dropped_tokens = 0.0
         self.has_routes = any(spec.per_domain() for spec in recipe.model.specs().values())
         self._classifier = with_parts_read(recipe, recipe.model.specs())
         self._built_as: dict[str, dict[str, torch.Size]] = {}
@@ -135,6 +140,20 @@ class Model:
                 return backbone.prompted(images, prompts, shared).float()
             return backbone(images).float()
 
+    def prompting(self, view: View, training: bool) -> list[Prompting]:
+        dropping = [Prompting(dropped=self.dropped_tokens)] * bool(training and self.dropped_tokens)
+        return [*(each(view) for each in self.prompts), *dropping]
+
+    def encode_hidden(self, hidden: Tensor) -> Tensor:
+        assert self.cut is not None
+        with self.autocast():
+            return self.cut.late(hidden).float()
+
+    def cut_after(self, share: float) -> Cut | None:
+        shape = (2, self.preprocessing.channels, *self.preprocessing.size)
+        images = torch.rand(shape, generator=generator("probe")).to(self.device)
+        return Cut.after(share, self.parts["backbone"].eval(), images)
+
     def once(self, key: Hashable, parts: Collection[str], compute: Callable[[], Tensor]) -> Tensor:
         return self.memo.once((key, self.precision, torch.is_grad_enabled()), parts, compute)
 
@@ -154,6 +173,8 @@ class Model:
             part.train(name in names and not normalisers_only)
             for layer in normalisers(part) if name in names and normalisers_only else ():
                 layer.train()
+        for module in self.cut.before if self.cut else ():
+            module.training = False
 
     def statistics_held(self, held: bool) -> AbstractContextManager[None]:
         return statistics_held(self.batch_norms if held else ())

@@ -29,9 +29,11 @@ class Optimizer:
         on_gpu = model.device.type == "cuda"
         precision = torch.float32 if on_gpu else torch.float64
         self._now = torch.zeros(len(rates), dtype=precision, device=model.device)
+        early = model.cut.parameters() if model.cut else set()
+        trained = (trained_parameters(model.parts[name], stage) for name in rates)
         groups: list[dict[str, Any]] = [
-            {"params": trained_parameters(model.parts[name], stage), "lr": rate}
-            for name, rate in zip(rates, self._now, strict=True)
+            {"params": [each for each in own if each not in early], "lr": rate}
+            for own, rate in zip(trained, self._now, strict=True)
         ]
         self.parameters = [each.requires_grad_() for group in groups for each in group["params"]]
 

@@ -44,6 +44,8 @@ def check_trainable(plan: Plan, model: Model) -> None:
         place = f"stages.{stage_name}"
         if stage.renormalise and not model.batch_norms:
             refuse(f"{place}.renormalise", "the model has no BatchNorm. Choose one that has.")
+        if stage.freeze_share and not model.cut_after(stage.freeze_share):
+            refuse(f"{place}.freeze_share", "this backbone is no chain of blocks. Set it to false.")
         trained = {name: model.parts[name] for name in learning_rates(recipe, stage_name)}
         idle = [
             name.rpartition("/")[2]

@@ -16,6 +16,9 @@ if TYPE_CHECKING:
 
 type Labeler = Callable[[View], Labels | None]
 
+# Extras in which a batch may bring its query, or its output from before the backbone's cut.
+QUERY, HIDDEN = "(query)", "(hidden)"
+
 
 class View:
     def __init__(
@@ -125,6 +128,8 @@ class View:
         """The backbone's output with no prompt and no gradient [B, D]."""
         if self._frozen is not None:
             return self.once("query", self._frozen)
+        if QUERY in self.batch.extras:
+            return self.batch.extras[QUERY]
         if not self._model.prompts:
             return self.encoded.detach()
         return self.once("query", torch.no_grad()(lambda: self._encode(())))
@@ -150,8 +155,10 @@ class View:
         return self.once("encoded", self._prompted)
 
     def _prompted(self) -> Tensor:
+        if HIDDEN in self.batch.extras:
+            return self._model.encode_hidden(self.batch.extras[HIDDEN])
         if "settled_route" not in self._known:
-            return self._encode([each(self) for each in self._model.prompts])
+            return self._encode(self._model.prompting(self, self._with_gradient))
         encoded = self._known.pop("settled_encoded").clone()
         if (moved := self.route != self._known.pop("settled_route")).any():
             known = {"query": self.query[moved], "route": self.route[moved]}

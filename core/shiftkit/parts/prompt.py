@@ -18,6 +18,8 @@ class Prompting:
     prefixes: Mapping[int, tuple[Tensor, Tensor]] = field(default_factory=dict)
     # Whether the backbone's output is the mean of what these tokens become.
     read_out: bool = False
+    # The share of the image's own tokens that the backbone may leave out.
+    dropped: float = 0.0
 
 
 class Prompt[S: Spec](Part[S]):

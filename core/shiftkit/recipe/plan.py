@@ -1,5 +1,6 @@
 """A checked recipe, and the episodes that it will run."""
 
+import json
 import math
 import os
 from collections.abc import Iterable, Mapping
@@ -13,6 +14,7 @@ from shiftkit.recipe import files
 from shiftkit.recipe.adapted import Adapted
 from shiftkit.recipe.checks import check_wiring
 from shiftkit.recipe.earlier import Earlier
+from shiftkit.recipe.fast import check_shortcuts, made_fast
 from shiftkit.recipe.scenario import SCENARIOS, Episode
 from shiftkit.recipe.schema import Recipe
 from shiftkit.recipe.swaps import Swaps
@@ -29,6 +31,7 @@ SHORTHANDS = {
     "device": "device",
     "seed": "seed",
     "from_run": "from",
+    "fast": "fast",
 }
 
 
@@ -39,11 +42,23 @@ class Plan:
     earlier: Earlier | None = None
     # The keys that were set for the sake of swapped parts.
     supplied: Mapping[str, Any] = field(default_factory=dict)
+    # Those that `fast` set.
+    shortcuts: Mapping[str, Any] = field(default_factory=dict)
 
     @property
     def adapts_earlier(self) -> bool:
         """Whether it has no source episode, and starts from a finished run's classifier."""
         return isinstance(self.earlier, Adapted)
+
+    def about_fast(self) -> str | None:
+        """What to tell a user who asked for `--fast`."""
+        stages = self.recipe.stages
+        own = {key: each for key, each in self.shortcuts.items() if key.split(".")[1] in stages}
+        if own:
+            return f"--fast sets {', '.join(f'{k}={json.dumps(v)}' for k, v in own.items())}"
+        if self.recipe.fast and not any(stage.takes_shortcuts() for stage in stages.values()):
+            return f"--fast changes nothing: '{self.name}' offers no shortcut, and runs as written."
+        return None
 
     def inherited(self) -> list[str]:
         """The parts that do not start afresh."""
@@ -135,10 +150,13 @@ def make_plan(
         )
     for key, value in changes:
         tables = files.assign(tables, key, value, swaps.merge)
+    tables, shortcuts = made_fast(tables, changes) if tables.get("fast") is True else (tables, {})
     parsed = swaps.rewired(tables)
-    plan = Plan(path.stem, earlier.settled(parsed) if earlier else parsed, earlier, swaps.supplied)
+    settled = earlier.settled(parsed) if earlier else parsed
+    plan = Plan(path.stem, settled, earlier, swaps.supplied, shortcuts)
     _check_domains(plan.recipe)
     check_wiring(plan.recipe, plan.episodes(), plan.inherited() if plan.adapts_earlier else ())
+    check_shortcuts(plan.recipe)
     return plan
 
 

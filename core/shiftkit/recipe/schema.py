@@ -226,10 +226,19 @@ class Stage(Table):
     one_pass: OneOrMore[str] = []
     keep_best: int = Field(0, ge=0)
     renormalise: str | None = None
+    freeze_share: float = Field(0.0, ge=0, lt=1)
+    cached_copies: Positive = 2
+    bank: bool = False
+    cache_queries: bool = False
+    drop_tokens: float = Field(0.0, ge=0, lt=1)
+    fast: dict[str, Any] = {}
     fit: dict[
         str, Annotated[Fit, BeforeValidator(_fit_table, json_schema_input_type=Moment | Fit)]
     ] = {}
     losses: Named[Annotated[SerializeAsAny[spec.ObjectiveSpec], _slot("loss", "alignment")]] = {}
+
+    def takes_shortcuts(self) -> bool:
+        return bool(self.freeze_share or self.bank or self.cache_queries or self.drop_tokens)
 
     def runs_in(self, episode: Episode) -> bool:
         return self.episodes in ("all", episode.kind, "later" if episode.number else "first")
@@ -243,6 +252,7 @@ class Recipe(Table):
     device: str = "auto"
     precision: Literal["auto", "fp32", "bf16"] = "auto"
     cuda_graphs: bool = True
+    fast: bool = False
     metric: Literal["accuracy", "balanced_accuracy"] = "accuracy"
     data: Data = Field(default_factory=Data)
     model: ModelParts = Field(default_factory=ModelParts)

@@ -1,0 +1,66 @@
+"""What `--fast` changes in a recipe, and which stages can take which shortcuts."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from shiftkit.errors import refuse
+from shiftkit.recipe import files, wiring
+from shiftkit.recipe.scenario import SET_IS_LABELLED
+from shiftkit.recipe.schema import Recipe
+from shiftkit.recipe.spec import Spec
+
+
+def made_fast(
+    tables: files.Tables, written: Iterable[tuple[str, Any]]
+) -> tuple[files.Tables, dict[str, Any]]:
+    """Lays each stage's `fast` over it, sparing `written` keys. Also returns the keys it set."""
+    stages, settings = tables.get("stages"), {}
+    for name, stage in stages.items() if isinstance(stages, dict) else ():
+        if isinstance(stage, dict) and isinstance(stage.get("fast"), dict):
+            settings |= _leaves(f"stages.{name}", stage["fast"])
+            tables = files.assign(tables, f"stages.{name}.fast", False)
+    kept = {leaf for key, value in written for leaf in _leaves(key.replace(" ", ""), value)}
+    settings = {key: value for key, value in settings.items() if key not in kept}
+    for key, value in settings.items():
+        tables = files.assign(tables, key, value)
+    return tables, settings
+
+
+def _leaves(place: str, value: object) -> dict[str, Any]:
+    if not isinstance(value, Mapping):
+        return {place: value}
+    return {k: v for key, each in value.items() for k, v in _leaves(f"{place}.{key}", each).items()}
+
+
+def check_shortcuts(recipe: Recipe) -> None:
+    for name, stage in recipe.stages.items():
+        place = f"stages.{name}"
+        for key in (key for key in ("cache_queries", "drop_tokens") if getattr(stage, key)):
+            if not recipe.model.image_prompts():
+                refuse(f"{place}.{key}", "it is for a model with prompts. Set it to false.")
+        if stage.cache_queries and "backbone" in {*stage.train, *stage.fit}:
+            refuse(f"{place}.cache_queries", "they change as the backbone trains. Set it to false.")
+        if stage.freeze_share and (obstacle := _why_not_frozen(recipe, name)):
+            refuse(f"{place}.freeze_share", f"{obstacle}. Set it to false.")
+
+
+def _why_not_frozen(recipe: Recipe, stage_name: str) -> str | None:
+    specs, stage = recipe.specs(), recipe.stages[stage_name]
+    if "backbone" not in stage.train:
+        return "the whole backbone is frozen already"
+    if recipe.model.image_prompts():
+        return "prompts enter below the cut"
+    readers = [f"{stage_name}/{loss}" for loss in stage.losses]
+    for stream in wiring.stage_streams(recipe, stage).values():
+        from_sets = stream.draw and SET_IS_LABELLED.keys() >= set(stream.draw)
+        # Augmentation is applied before the early layers' output is stored.
+        augments = [n for n in stream.through if from_sets and _only_augments(specs[n])]
+        readers += [part for part in wiring.parts_in(stream) if part not in augments]
+    for name in wiring.with_parts_read(recipe, readers):
+        if "images" in specs[name].needs() | specs[name].gives():
+            return f"'{specs[name].use}' works on images, which the steps would no longer have"
+    return None
+
+
+def _only_augments(spec: Spec) -> bool:
+    return spec.kind == "transform" and spec.needs() == {"images"} and not spec.gives()
