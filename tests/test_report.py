@@ -118,12 +118,17 @@ def test_pictures_and_reasons_appear_even_with_no_classifier(copied):
     (copied / "metrics.json").write_text(json.dumps({"metric": "accuracy", "after": {}}))
     (copied / "pictures").mkdir()
     Image.new("RGB", (4, 4)).save(copied / "pictures" / "<b>samples.png")
-    skipped = {"event": "decision", "stage": "adapt", "reason": "too few <images>"}
+    skipped = {
+        "event": "decision",
+        "stage": "adapt",
+        "outcome": "skipped",
+        "reason": "too few <images>",
+    }
     with (copied / "log.jsonl").open("a") as log:
         print(json.dumps(skipped), json.dumps(skipped), sep="\n", file=log)
     write_report(copied, {})
     assert "<b>samples" in text_of(copied)
-    assert text_of(copied).count("too few <images>") == 1
+    assert "The stage adapt was skipped 2 times. too few <images>" in text_of(copied)
     assert source_of(copied).count("data:image/png") == 1
     assert "By class" not in text_of(copied)
 

@@ -3,7 +3,7 @@
 import base64
 import json
 import shlex
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 from functools import cache
 from itertools import zip_longest
@@ -36,13 +36,10 @@ def write_report(folder: Path, samples: Mapping[str, SetSample]) -> None:
         manifest=manifest,
         metrics=metrics,
         outcome=scores.outcome(metrics),
-        decisions=Counter(
-            (each["event"], each.get("stage"), each["reason"])
-            for each in events
-            if each.get("reason")
-        ),
+        decisions=_decisions(events),
         sets=[(name, after[name], before.get(name)) for name in names],
-        folder=shlex.quote(str(folder)),
+        old=shlex.quote(str(original)) if (original := folder / "original").is_dir() else "OLD",
+        new=shlex.quote(str(folder)),
         embedding=embed(samples, manifest["classes"], ["before", "after"] if before else ["after"]),
         changes=_some_changes(samples),
         pictures={file.stem: _as_url(file) for file in sorted(folder.glob("pictures/*.png"))},
@@ -70,6 +67,14 @@ def _template() -> Template:
     }
     environment.globals |= {"class_rows": scores.class_rows, "most_rows": scores.MOST_ROWS}
     return environment.get_template("report.html.jinja")
+
+
+def _decisions(events: list[dict[str, Any]]) -> dict[tuple[str, str], Counter[str]]:
+    """The reasons, by stage and outcome. A run in chunks may decide hundreds of times."""
+    reasons: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
+    for event in (each for each in events if each["event"] == "decision"):
+        reasons[event["stage"], event["outcome"]][event["reason"]] += 1
+    return reasons
 
 
 def _some_changes(samples: Mapping[str, SetSample]) -> list[Any]:

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 import shiftkit
 from shiftkit import hookimpl
@@ -17,8 +17,8 @@ type PathLike = str | os.PathLike[str]
 
 
 def verify(
-    old: PathLike,
-    new: PathLike,
+    old: shiftkit.AnyModel,
+    new: shiftkit.AnyModel,
     images: shiftkit.Images,
     *,
     out: PathLike,
@@ -26,13 +26,14 @@ def verify(
     seed: int | None = None,
     device: str = "auto",
     progress: bool = True,
+    **described: Unpack[shiftkit.Description],
 ) -> Verification:
     """Draws images to label into the folder `out`. With their `labels`, gives a verdict."""
     from shiftkit_verify.workspace import compare
 
     given = [labels] if isinstance(labels, str | os.PathLike) else labels or ()
     files = [Path(each).expanduser() for each in given]
-    before, after = (shiftkit.load(each, device=device) for each in (old, new))
+    before, after = shiftkit.load_each(old, new, device=device, progress=progress, **described)
     return compare(before, after, images, Path(out).expanduser(), files, seed, progress)
 
 

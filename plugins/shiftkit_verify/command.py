@@ -1,11 +1,12 @@
 """The command, and what it prints."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Unpack
 
 from typer import Argument, Option
 
 import shiftkit_verify
+from shiftkit import Description
 
 if TYPE_CHECKING:
     from shiftkit_verify.verdict import Verdict
@@ -24,10 +25,11 @@ def verify(
     ] = None,
     seed: Annotated[int | None, Option(metavar="N", min=0, help="Fixes the sample.")] = None,
     device: Annotated[str, Option(metavar="NAME", help="auto, cpu, cuda or cuda:N.")] = "auto",
+    **described: Unpack[Description],
 ) -> None:
     """Find out from 50 labels whether a new model beats an old one."""
     result = shiftkit_verify.verify(
-        old, new, images, out=out, labels=labels, seed=seed, device=device
+        old, new, images, out=out, labels=labels, seed=seed, device=device, **described
     )
     print(f"The models disagree on {result.disagreements:,} of {result.images:,} images.")
     if result.verdict:
