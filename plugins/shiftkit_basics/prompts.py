@@ -31,8 +31,10 @@ class LearnedPrompt(Prompt[LearnedPromptSpec]):
             self.own.begin(episode, self.initialise, self.spec.inherit)
 
     def forward(self, view: View) -> Prompting:
-        shared = self.spec.shared
-        rows = self.rows.expand(len(view), *self.rows.shape) if shared else self.own(view.route)
+        if self.spec.shared:
+            rows = self.rows.expand(view.batch.index.shape[0], *self.rows.shape)
+        else:
+            rows = self.own(view.route)
         by_block = dict(zip(self.spec.blocks, rows.unbind(1), strict=True))
         if self.spec.form == "tokens":
             return Prompting(tokens={block: each[:, 0] for block, each in by_block.items()})

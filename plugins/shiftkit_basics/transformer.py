@@ -51,7 +51,7 @@ def attend(
     """[B, n, D]. Each prefix is keys and values [B or 1, heads, L, D / heads] to put in front."""
     if prefixes:
         keys, values = (
-            torch.cat([*(rows.to(own).expand(len(own), -1, -1, -1) for rows in front), own], 2)
+            torch.cat([*(rows.to(own).expand(own.shape[0], -1, -1, -1) for rows in front), own], 2)
             for own, *front in zip((keys, values), *prefixes, strict=True)
         )
     if queries.is_cpu and queries.dtype == torch.bfloat16:
