@@ -18,7 +18,7 @@ def generate(
     out: PathLike,
     prompt: str | None = None,
     adapters: PathLike | Sequence[PathLike] = (),
-    weights: float | Sequence[float] = (),
+    weights: Sequence[float] = (),
     until: float | None = None,
     maps: bool = False,
     domain: int | None = None,
@@ -38,23 +38,21 @@ def generate(
     """
     if until is not None and not 0 <= until <= 1:
         raise ShiftkitError(f"--until is a share of the steps, from 0 to 1; it is {until}.")
-    parts = (loaded := shiftkit.load(run, device=device)).parts
-    if not any(isinstance(part.spec, AdapterSpec) for part in parts.values()):
-        raise ShiftkitError(
-            f"the run in {loaded.folder} has no adapter. Train one with `shiftkit run t2i-adapter`."
-        )
+    loaded = shiftkit.load(run, device=device)
+    AdapterSpec().load_class()  # without diffusers, this says what to install
 
     from shiftkit_t2i.generation import Generation
     from shiftkit_t2i.output_files import output_paths, write_all
 
-    generation = Generation(loaded, _several(adapters), _several(weights), device)
+    generation = Generation(loaded, _paths(adapters), weights, device)
     generation.choose(steps=steps, guidance=guidance, negative_prompt=negative_prompt)
-    conditions = generation.read([os.path.expanduser(each) for each in _several(condition)])
+    conditions = generation.read(_paths(condition))
     paths = output_paths(conditions, Path(out).expanduser(), overwrite)
     pictures = generation.pictures(conditions, maps, prompt, domain, until, seed)
     write_all(pictures, paths, progress)
     return paths
 
 
-def _several[Item](given: Item | Sequence[Item]) -> list[Item]:
-    return list(given) if isinstance(given, list | tuple) else [given]  # type: ignore[list-item]
+def _paths(given: PathLike | Sequence[PathLike]) -> list[str]:
+    several = [given] if isinstance(given, str | os.PathLike) else given
+    return [os.path.expanduser(each) for each in several]
