@@ -82,7 +82,9 @@ class Case:
             "test": write(folder / "test", restyled, answers),
         }
         self.edge_sets = {
-            "source": write(folder / "source-edges", 255 * edges(train[:half]).astype(np.uint8), labels),
+            "source": write(
+                folder / "source-edges", 255 * edges(train[:half]).astype(np.uint8), labels
+            ),
             "test": write(folder / "test-edges", 255 * edges(restyled).astype(np.uint8), answers),
         }
         self.conditions, self.classes = test[:CONDITIONS], answers[:CONDITIONS]
@@ -141,7 +143,9 @@ def main():
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         for look in arguments.looks:
-            case = Case(arguments.data / "digits" / arguments.digits, LOOKS[look], Path(scratch, look))
+            case = Case(
+                arguments.data / "digits" / arguments.digits, LOOKS[look], Path(scratch, look)
+            )
             for row in arguments.rows:
                 results = []
                 for seed in arguments.seeds:
@@ -151,7 +155,9 @@ def main():
                 for column in results[0]:
                     values = [each[column] for each in results]
                     spread = ", ".join(f"{value:.3g}" for value in values)
-                    print(look, row, column, f"{mean(values):.4g} ({spread})", sep=" | ", flush=True)
+                    print(
+                        look, row, column, f"{mean(values):.4g} ({spread})", sep=" | ", flush=True
+                    )
 
 
 if __name__ == "__main__":

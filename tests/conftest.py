@@ -6,6 +6,7 @@ import shiftkit
 from shiftkit.cli import main
 from shiftkit.discovery.catalog import installed
 from support import QUICK, small_backbone, write_domain
+from tiny_diffusion import small_diffusion
 
 
 @pytest.fixture(autouse=True)
@@ -64,9 +65,10 @@ def train(source, target, third, shots):
             quick["parts.teacher.threshold"] = 0
         if original.data.tasks:
             quick["data.tasks"] = False
-        if original.model.head.use == "random-ridge":
+        quick |= small_diffusion(original)
+        if original.model.head and original.model.head.use == "random-ridge":
             quick["model.head.width"] = 50
-        if "backbone" not in changes:
+        if original.model.backbone and "backbone" not in changes:
             quick |= small_backbone(recipe)
         sources = [source, third] if original.scenario == "domain-generalisation" else source
         changes = {"source": sources, "target": target} | changes

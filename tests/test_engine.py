@@ -5,31 +5,10 @@ from pathlib import Path
 import pytest
 import torch
 
-import shiftkit
-import stand_ins
 from shiftkit import ShiftkitError
-from shiftkit.discovery.catalog import Plugin, installed
 from shiftkit.engine.model import Model
 from shiftkit_basics.losses import CrossEntropy
 from support import PAPERS, PROMPTED, events, spy, weights
-
-DRAFTS = Path(__file__).parent / "drafts"
-
-
-@pytest.fixture(autouse=True)
-def with_stand_ins():
-    installed().add(Plugin("stand-ins"), lambda: stand_ins)
-    assert installed().plugins[-1].error is None
-    yield
-    installed.cache_clear()
-
-
-def test_a_run_without_a_classifier(source, target):
-    run = shiftkit.run(DRAFTS / "t2i-adapter.toml", source=source, target=target, progress=False)
-    losses = [event["losses"]["denoise"] for event in events(run, "train")]
-    assert losses[-1] < losses[0] / 2
-    with pytest.raises(ShiftkitError, match="trained no classifier"):
-        shiftkit.predict(run.folder, target)
 
 
 def test_an_epoch_covers_every_row_in_batches_of_one_size(train, monkeypatch):

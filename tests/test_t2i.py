@@ -98,9 +98,9 @@ def test_only_the_early_steps_are_steered_by_one_call(train, source, monkeypatch
     assert steered_steps(0.14, 50) == 7
 
 
-@pytest.mark.parametrize("target", ["epsilon", "v_prediction"])
-def test_the_loss_is_the_papers(target, train):
-    folder = tiny_pipeline(target)
+@pytest.mark.parametrize("predicts", ["epsilon", "v_prediction"])
+def test_the_loss_is_the_papers(predicts, train):
+    folder = tiny_pipeline(predicts)
     adapter = train("t2i-adapter", set={"parts.denoiser.weights": folder}).parts["adapter"]
     denoiser, batch = adapter.denoiser(), rows()
     torch.manual_seed(0)
@@ -118,7 +118,7 @@ def test_the_loss_is_the_papers(target, train):
         pipeline.encode_prompt(["a cat"] * 3, "cpu", 1, False)[0],
         down_intrablock_additional_residuals=adapter.network(adapter.maps(batch)),
     ).sample
-    wanted = noise if target == "epsilon" else kept.sqrt() * noise - (1 - kept).sqrt() * clean
+    wanted = noise if predicts == "epsilon" else kept.sqrt() * noise - (1 - kept).sqrt() * clean
     torch.testing.assert_close(ours, (wanted - predicted).square().mean())
 
 
@@ -129,7 +129,7 @@ def test_each_image_and_caption_is_encoded_once_and_the_result_is_the_same(train
     assert sum(images) == 42
     captions = [f"a photo of a {name}, at night" for name in ("bar", "box", "post")]
     assert sorted(text for batch in texts for text in batch) == ["", *captions]
-    changes = {"parts.denoiser": {"prompt": "{}, at night", "cache_gb": 0}}
+    changes = {"parts.denoiser.prompt": "{}, at night", "parts.denoiser.cache_gb": 0}
     torch.testing.assert_close(weights(train("t2i-adapter", set=changes)), weights(cached))
     assert sum(images) == 42 + 6 * 16
     assert not any(each.requires_grad for each in cached.parts["denoiser"].parameters())
@@ -195,7 +195,7 @@ def test_the_sampler_draws_each_image_once_in_the_targets_look(train, monkeypatc
     run = train("t2i-sampler", set={"parts.rendered.size": 50})
     (given,), kept = drawn, run.parts["rendered"].contents()
     assert given.domain.eq(0).all()
-    assert len(given.index.unique()) == 42
+    assert len(given.index.unique()) == 42 - 4  # but for those held out
     assert torch.equal(kept.labels.target, given.labels.target)
     assert kept.images.shape == given.images.shape == (50, 1, 28, 28)
     assert kept.domain.eq(1).all()
@@ -206,8 +206,13 @@ def test_the_sampler_draws_each_image_once_in_the_targets_look(train, monkeypatc
 def test_stable_diffusion_renders_for_a_classifier_which_predicts_without_it(train, target):
     folder = shutil.copytree(tiny_pipeline(), "pipeline")
     changes = {"stages.denoiser": False, "streams.both": False}
-    changes["parts.denoiser"] = {"use": "stable-diffusion", "weights": folder}
-    run = train("t2i-sampler", set=changes | {"parts.denoiser.size": 16, "parts.denoiser.steps": 2})
+    changes["parts.denoiser"] = {
+        "use": "stable-diffusion",
+        "weights": folder,
+        "size": 16,
+        "steps": 2,
+    }
+    run = train("t2i-sampler", set=changes)
     assert run.parts["rendered"].contents().images.shape[1:] == (1, 28, 28)
     shutil.rmtree(folder)
     assert len(shiftkit.predict(run.folder, target)) == 42
@@ -223,6 +228,20 @@ def test_the_report_shows_condition_output_and_control(train):
     (picture,) = (run.folder / "pictures").glob("*.png")
     assert Image.open(picture).height > 4 * 64
     assert picture.stem in (run.folder / "report.html").read_text()
+
+
+def test_a_picture_that_fails_does_not_cost_the_run(train, monkeypatch, capsys):
+    monkeypatch.setattr(Adapter, "pictures", lambda part: 1 / 0)
+    assert shiftkit.load(train("t2i-adapter-demo").folder).parts["adapter"]
+    assert "ZeroDivisionError" in capsys.readouterr().err
+
+
+def test_a_run_without_a_classifier_learns_and_does_not_predict(train, target):
+    run = train("t2i-adapter-demo", set={"stages.denoiser.steps": 24})
+    losses = [each["losses"]["denoise"] for each in events(run, "train")]
+    assert losses[7] < 0.9 * losses[0]
+    with pytest.raises(ShiftkitError, match="trained no classifier"):
+        shiftkit.predict(run.folder, target)
 
 
 def test_without_the_extra_it_says_what_to_install(train, source, monkeypatch):

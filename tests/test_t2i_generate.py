@@ -71,7 +71,9 @@ def same(path, image):
 @pytest.mark.parametrize("guidance", [1, 7.5])
 def test_our_images_are_those_of_diffusers_pipeline(guidance, trained, cli):
     options = ["--prompt", "a cat", "--negative-prompt", "fog", "--guidance", guidance, "--seed", 7]
-    code, _, said = cli("generate", trained, "--condition", write_images("in"), "--out", "out", *options)
+    code, _, said = cli(
+        "generate", trained, "--condition", write_images("in"), "--out", "out", *options
+    )
     assert (code, said.splitlines()[-1]) == (0, "Wrote 2 images in out")
     adapter = T2IAdapter.from_pretrained(trained / "exported" / "adapter")
     options = {"guidance_scale": guidance, "negative_prompt": "fog"}
@@ -92,7 +94,9 @@ def test_a_published_adapter_is_summed_with_ours_as_diffusers_does(safetensors, 
 
 def test_a_recipe_starts_from_a_published_adapter(train):
     published = publish("published")
-    run = train("t2i-adapter", set={"parts.adapter.weights": "published", "stages.adapter.steps": 0})
+    run = train(
+        "t2i-adapter", set={"parts.adapter.weights": "published", "stages.adapter.steps": 0}
+    )
     assert identical(published.state_dict(), run.parts["adapter"].network.state_dict())
 
 

@@ -70,3 +70,17 @@ def tiny_pipeline(prediction_type="epsilon"):
     _folders.append(tempfile.TemporaryDirectory())
     pipeline.save_pretrained(_folders[-1].name)
     return _folders[-1].name
+
+
+def small_diffusion(recipe):
+    """Changes that make a recipe's denoiser quick, and keep it off the network."""
+    changes = {}
+    for name, part in recipe.parts.items():
+        if part.use == "stable-diffusion":
+            changes[f"parts.{name}"] = {"weights": tiny_pipeline(), "steps": 2}
+            changes["data.image_size"] = 16
+        elif part.use == "small-denoiser":
+            changes[f"parts.{name}"] = {"widths": [16, 16], "steps": 2}
+        elif part.use == "rendered":
+            changes[f"parts.{name}.size"] = 20
+    return changes

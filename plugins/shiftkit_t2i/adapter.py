@@ -44,7 +44,10 @@ def _as_input(maps: Tensor, network: T2IAdapter, denoiser: Denoiser[Any]) -> Ten
 
 
 def new_network(channels: int, widths: Iterable[int], blocks: int, downscale: int) -> T2IAdapter:
-    return T2IAdapter(channels, list(widths), num_res_blocks=blocks, downscale_factor=downscale)
+    # By keyword, or diffusers records them as defaults and drops them when it loads the adapter.
+    return T2IAdapter(
+        in_channels=channels, channels=list(widths), num_res_blocks=blocks, downscale_factor=downscale
+    )
 
 
 @torch.no_grad()
@@ -95,7 +98,9 @@ class Adapter(Sampler[AdapterSpec]):
         denoiser, (_, channels, height, width) = self.denoiser(), view.images.shape
         batch, at_once = denoiser.in_new_look(view.batch), denoiser.spec.batch_size
         pieces = (batch[start : start + at_once] for start in range(0, len(batch), at_once))
-        images = [self._sample(each, denoiser.noise(len(each)), self.spec.strength) for each in pieces]
+        images = [
+            self._sample(each, denoiser.noise(len(each)), self.spec.strength) for each in pieces
+        ]
         return batch.replace(images=conform(torch.cat(images), channels, (height, width)))
 
     def _sample(self, batch: Batch, noise: Tensor, weight: float) -> Tensor:

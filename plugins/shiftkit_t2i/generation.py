@@ -1,7 +1,6 @@
 """A finished run's denoiser and adapters, set to work on new conditions."""
 
 import math
-
 from collections.abc import Iterator, Sequence
 from itertools import cycle
 from pathlib import Path
@@ -107,14 +106,20 @@ class Generation:
         seed: int,
     ) -> Iterator[Image]:
         denoiser, look = self.denoiser, self._look(domain)
-        if len(conditions) == 1 and not as_maps and len({g.condition is None for g in self.guides}) > 1:
+        if (
+            len(conditions) == 1
+            and not as_maps
+            and len({g.condition is None for g in self.guides}) > 1
+        ):
             raise ShiftkitError(
                 "a published adapter takes ready maps, and the run's own takes images. Give a "
                 "--condition for each, or add --maps if these are maps for all of them."
             )
         count, at_once = len(conditions[0].names), denoiser.spec.batch_size
         for start in range(0, count, at_once):
-            batches = [_on(denoiser.setup.device, c.rows[start : start + at_once]) for c in conditions]
+            batches = [
+                _on(denoiser.setup.device, c.rows[start : start + at_once]) for c in conditions
+            ]
             steerings = [
                 Steering(guide.network, self._maps(guide, batch, as_maps), guide.weight)
                 for guide, batch in zip(self.guides, cycle(batches), strict=False)
@@ -124,7 +129,9 @@ class Generation:
             noise = torch.cat([denoiser.noise(1, torch.Generator().manual_seed(n)) for n in seeds])
             with torch.no_grad():
                 context, features = denoiser.context(rows, prompt), features_of(steerings, denoiser)
-            images = denoiser.sample(noise, context, features, self.until if until is None else until)
+            images = denoiser.sample(
+                noise, context, features, self.until if until is None else until
+            )
             yield from as_pictures(images)
 
     def _maps(self, guide: Guide, batch: Batch, as_maps: bool) -> Tensor:

@@ -42,7 +42,9 @@ class Conditions:
                 "Give the conditions of one image the same name."
             )
         order = [positions[stem] for stem in first.stems]
-        return Conditions(self.place, [self.names[i] for i in order], self.rows[torch.tensor(order)])
+        return Conditions(
+            self.place, [self.names[i] for i in order], self.rows[torch.tensor(order)]
+        )
 
 
 def output_paths(conditions: Sequence[Conditions], out: Path, overwrite: bool) -> list[Path]:
@@ -54,7 +56,9 @@ def output_paths(conditions: Sequence[Conditions], out: Path, overwrite: bool) -
         raise ShiftkitError("two conditions would give their images one name. Rename one of them.")
     for each in (each for each in conditions if os.path.isdir(each.place)):
         if out.resolve().is_relative_to(Path(each.place).resolve()):
-            raise ShiftkitError(f"{out} is among the conditions in {each.place}. Choose another --out.")
+            raise ShiftkitError(
+                f"{out} is among the conditions in {each.place}. Choose another --out."
+            )
     inputs = {Path(name).resolve() for each in conditions for name in each.names}
     if taken := [path for path in paths if path.exists()]:
         if any(path.resolve() in inputs for path in taken):

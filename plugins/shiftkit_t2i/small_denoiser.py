@@ -51,7 +51,9 @@ class SmallDenoiser(Denoiser[SmallDenoiserSpec]):
     def begin_episode(self, episode: Episode) -> None:
         super().begin_episode(episode)
         new = max(max(episode.domains) + 1 - len(self.tokens), 0)
-        self.tokens.data = torch.cat([self.tokens, torch.randn(new, 1, TOKEN_WIDTH).to(self.tokens)])
+        self.tokens.data = torch.cat(
+            [self.tokens, torch.randn(new, 1, TOKEN_WIDTH).to(self.tokens)]
+        )
         self.trained = torch.cat([self.trained, self.trained.new_zeros(new)])
 
     def encode(self, batch: Batch) -> Tensor:

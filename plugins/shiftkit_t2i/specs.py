@@ -51,10 +51,11 @@ class StableDiffusionSpec(DenoiserSpec):
 
 
 class SmallDenoiserSpec(DenoiserSpec):
-    """A small UNet over pixels, which the run trains. A token tells it the domain, not the class."""
+    """A small UNet over pixels, which the run trains. A token tells it each row's domain."""
 
     use: str = "small-denoiser"
     implementation = "shiftkit_t2i.small_denoiser:SmallDenoiser"
+    learns = True
 
     widths: list[Annotated[int, Field(ge=1, multiple_of=NORM_GROUPS)]] = Field(
         [32, 64], min_length=2, description="Channels at each level, which halves the side"
@@ -127,6 +128,7 @@ class AdapterSpec(DiffusionSpec):
 
     use: str = "t2i-adapter"
     implementation = "shiftkit_t2i.adapter:Adapter"
+    learns = True
     draws = False
     moves = True
 

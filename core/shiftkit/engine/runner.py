@@ -26,6 +26,7 @@ from shiftkit.progress import Progress
 from shiftkit.recipe.plan import Plan
 from shiftkit.runs.folder import RunFolder, replacing, write_json
 from shiftkit.runs.journal import Journal
+from shiftkit.runs.outputs import write_outputs
 from shiftkit.runs.stored import Run, describe_run, preprocessing_of, restore, save
 from shiftkit.runs.weights import read_models
 from shiftkit.runs.writing import writing
@@ -95,6 +96,7 @@ def execute(
                         plan, data, classifier, journal, progress, checkpoints, frozen, shared
                     )
                     metrics, journal.samples = training.run(), training.scoreboard.samples()
+                    write_outputs(folder, models)
                     save(folder, manifest, models, metrics | {"unreadable": data.unreadable})
             journal.finish(to.folder)
     if found_finished:

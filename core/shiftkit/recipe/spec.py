@@ -75,7 +75,7 @@ class Spec(Table):
         try:
             return pkgutil.resolve_name(self.implementation)
         except ModuleNotFoundError as error:
-            remedy = f"pip install '{self.install or error.name}'"
+            remedy = f'pip install "{self.install or error.name}"'
             raise ShiftkitError(f"part '{self.use}' needs {error.name}: {remedy}") from error
 
 
