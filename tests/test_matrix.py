@@ -29,6 +29,8 @@ PARTS = {
     for plugin in shiftkit.plugins()
     for name, spec in plugin.parts.items()
     if spec.kind in KINDS and plugin.distribution == "shiftkit"
+    # An image generator comes with stages of its own, so it is added to a recipe, not swapped in.
+    if plugin.name != "t2i"
 }
 # Options that make a part small, or let it act on a model that has learnt next to nothing.
 TINY_TEACHER = {"clip": TINY_CLIP, "threshold": 0}

@@ -20,7 +20,9 @@ from shiftkit_incremental import PromptPoolSpec
 from shiftkit_shot import BottleneckSpec, EntropyRejectSpec
 from shiftkit_shot.hypothesis import Bottleneck
 from shiftkit_shot.open_set import EntropyReject
+from shiftkit_t2i.specs import AdapterSpec, SketchSpec, SmallDenoiserSpec
 from support import TINY_CLIP, events, identical, weights
+from tiny_diffusion import tiny_pipeline
 
 GUIDE = (Path(__file__).parents[1] / "docs" / "plugins.md").read_text()
 HEADER = "import shiftkit\nSHIFTKIT_INTERFACE = 1\n"
@@ -36,9 +38,14 @@ OPTIONS = {
     "clip": TINY_CLIP,
     "zero-shot": {"clip": TINY_CLIP},
     "random-ridge": {"width": 20},
+    "rendered": {"size": 20},
     "second-opinion": {"first": "own", "second": "own"},
 }
+DENOISER = {"denoiser": SmallDenoiserSpec(widths=[16, 16], steps=2), "condition": SketchSpec()}
 READ = {
+    "t2i-adapter": DENOISER,
+    "denoising": DENOISER | {"adapter": AdapterSpec()},
+    "rendered": DENOISER | {"adapter": AdapterSpec()},
     "second-opinion": {"own": ArgmaxSpec()},
     "key-match": {"router": KeysSpec()},
     "pool-match": {"pool": PromptPoolSpec()},
@@ -50,6 +57,8 @@ READ = {
 def test_bundled_parts_keep_the_contract(name):
     spec = installed().part(name)
     required = {"loss": {"on": "a"}, "alignment": {"between": ("a", "b")}}.get(spec.kind, {})
+    if name == "stable-diffusion":
+        required = {"weights": tiny_pipeline(), "steps": 2}
     part = spec(**required | OPTIONS.get(name, {}))
     read = {"head": PrototypeSpec(), "langevin": LangevinSpec()} if part.reads() else {}
     own = torch.nn.Sequential(torch.nn.MaxPool2d(112), torch.nn.Flatten(), torch.nn.Linear(12, 3))

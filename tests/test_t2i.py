@@ -124,13 +124,13 @@ def test_the_loss_is_the_papers(predicts, train):
 
 def test_each_image_and_caption_is_encoded_once_and_the_result_is_the_same(train, monkeypatch):
     images = spy(monkeypatch, AutoencoderKL, "encode", lambda _, pixels: len(pixels))
-    texts = spy(monkeypatch, StableDiffusion, "_embed", lambda _, texts: texts)
+    texts = spy(monkeypatch, StableDiffusion, "_embed", lambda _, text: text)
     cached = train("t2i-adapter", set={"parts.denoiser.prompt": "{}, at night"})
     assert sum(images) == 42
     captions = [f"a photo of a {name}, at night" for name in ("bar", "box", "post")]
-    assert sorted(text for batch in texts for text in batch) == ["", *captions]
+    assert sorted(texts) == ["", *captions]
     changes = {"parts.denoiser.prompt": "{}, at night", "parts.denoiser.cache_gb": 0}
-    torch.testing.assert_close(weights(train("t2i-adapter", set=changes)), weights(cached))
+    assert identical(weights(train("t2i-adapter", set=changes)), weights(cached))
     assert sum(images) == 42 + 6 * 16
     assert not any(each.requires_grad for each in cached.parts["denoiser"].parameters())
 

@@ -167,7 +167,8 @@ def _random_rows(preprocessing: Preprocessing) -> Pool:
     index = torch.arange(ROWS)
     shape = (ROWS, preprocessing.channels, *preprocessing.stored_size)
     images = torch.randint(256, shape, dtype=torch.uint8)
-    return Pool(Batch(index, index * 0, images, labels=Labels.certain(index % len(CLASSES))))
+    labels = Labels.certain(index % len(CLASSES))
+    return Pool(Batch(index, index * 0, images, labels=labels, extras={"map": 255 - images}))
 
 
 def _close(first: list[Tensor], second: list[Tensor]) -> bool:

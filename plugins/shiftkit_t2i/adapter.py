@@ -46,7 +46,10 @@ def _as_input(maps: Tensor, network: T2IAdapter, denoiser: Denoiser[Any]) -> Ten
 def new_network(channels: int, widths: Iterable[int], blocks: int, downscale: int) -> T2IAdapter:
     # By keyword, or diffusers records them as defaults and drops them when it loads the adapter.
     return T2IAdapter(
-        in_channels=channels, channels=list(widths), num_res_blocks=blocks, downscale_factor=downscale
+        in_channels=channels,
+        channels=list(widths),
+        num_res_blocks=blocks,
+        downscale_factor=downscale,
     )
 
 

@@ -77,11 +77,11 @@ class StableDiffusion(Denoiser[StableDiffusionSpec]):
     def embed(self, texts: list[str]) -> Tensor:
         return self.embeddings.of_texts(texts, self._embed).to(self.setup.device)
 
-    def _embed(self, texts: list[str]) -> Tensor:
+    def _embed(self, text: str) -> Tensor:
         config = self.text_encoder.config
         length = min(self.tokenizer.model_max_length, config.max_position_embeddings)
         tokens = self.tokenizer(
-            texts, padding="max_length", max_length=length, truncation=True, return_tensors="pt"
+            text, padding="max_length", max_length=length, truncation=True, return_tensors="pt"
         ).to(self.setup.device)
         mask = tokens.attention_mask if getattr(config, "use_attention_mask", False) else None
         return self.text_encoder(tokens.input_ids, attention_mask=mask)[0]
