@@ -17,6 +17,7 @@ from shiftkit.evaluation.scores import score
 from support import CLASSES, events, target_scores, write_domain
 
 FILES = {
+    "looks.safetensors",
     "manifest.json",
     "recipe.toml",
     "log.jsonl",

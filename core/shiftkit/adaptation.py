@@ -32,17 +32,24 @@ def adapt(
     images: PathLike | Sequence[PathLike],
     *,
     out: PathLike | None = None,
+    site: str | None = None,
+    source: PathLike | None = None,
     recipe: PathLike = DEFAULT_RECIPE,
     test: PathLike | Sequence[PathLike] | None = None,
     set: Assignments = (),
     seed: int | None = None,
     device: str | None = None,
+    fast: bool = False,
     overwrite: bool = False,
     resume: bool = False,
     progress: bool = True,
     **described: Unpack[Description],
 ) -> Run:
-    """Adapts a model to unlabelled images, into `out` (by default a new folder under runs/)."""
+    """Adapts a model to unlabelled images, into `out` (by default a new folder under runs/).
+
+    As a `site`, they join those that the model serves already. A few images of its `source` let
+    a model that was trained elsewhere go on serving that too.
+    """
     if resume and out is None:
         raise ShiftkitError("--resume needs --out, the folder of the run that stopped.")
     folder = RunFolder.unused("adapted") if out is None else RunFolder(Path(out))
@@ -64,10 +71,13 @@ def adapt(
             recipe,
             from_run=earlier,
             target=images,
+            site=site,
+            source_sample=source,
             test=test,
             set=set,
             seed=seed,
             device=device,
+            fast=fast or None,
             out=folder.path,
             overwrite=overwrite,
             resume=resume,

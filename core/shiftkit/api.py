@@ -29,6 +29,8 @@ class Changes(TypedDict, total=False):
     device: str | None
     seed: int | None
     from_run: PathLike | None
+    site: str | None
+    source_sample: PathLike | None
     fast: bool | None
     set: Assignments
 

@@ -11,7 +11,7 @@ from typer import Argument, Option
 import shiftkit
 from shiftkit.adaptation import DEFAULT_RECIPE
 from shiftkit.cli import tables
-from shiftkit.cli.verbs import AsJson, Assignments, Device, Resume, Seed, Test
+from shiftkit.cli.verbs import AsJson, Assignments, Device, Fast, Resume, Seed, Test
 from shiftkit.importing.description import Description
 
 Model = Annotated[
@@ -30,6 +30,12 @@ def adapt(
     out: Annotated[
         Path | None, Option(metavar="DIR", help="The run folder. By default, a new one in runs/.")
     ] = None,
+    site: Annotated[
+        str | None, Option(metavar="NAME", help="Add or refresh this site, and keep the others.")
+    ] = None,
+    source: Annotated[
+        Path | None, Option(metavar="PATH", help="With --site: a few images of the model's source.")
+    ] = None,
     recipe: Annotated[
         str, Option(metavar="NAME", help="A recipe that needs no source, by name or path.")
     ] = DEFAULT_RECIPE,
@@ -37,6 +43,7 @@ def adapt(
     assignments: Assignments = None,
     seed: Seed = None,
     device: Device = None,
+    fast: Fast = False,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace the run in --out.")] = False,
     resume: Resume = False,
     **described: Unpack[Description],
@@ -46,11 +53,14 @@ def adapt(
         model,
         images,
         out=out,
+        site=site,
+        source=source,
         recipe=recipe,
         test=test or None,
         set=assignments or (),
         seed=seed,
         device=device,
+        fast=fast,
         overwrite=overwrite,
         resume=resume,
         **described,

@@ -67,6 +67,10 @@ def show_outcome(metrics: Mapping[str, Any]) -> None:
         _mention_unscored(after, f" in {name}")
     if summary:
         _show_continual(summary, MEASURES[chosen])
+    if len(sites := metrics.get("sites", ())) > 1:
+        print()
+        shares = ((name, _percent(each["routing"])) for name, each in sites.items())
+        show_table(("site", "images that reach its own model"), shares)
     for caveat in metrics.get("caveats", ()):
         print(caveat)
 

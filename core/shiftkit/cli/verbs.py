@@ -61,6 +61,10 @@ def run(
     assignments: Assignments = None,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace the run in --out.")] = False,
     resume: Resume = False,
+    shared: Annotated[
+        Path | None,
+        Option(metavar="DIR", help="Keeps source stages for other runs that have them."),
+    ] = None,
 ) -> None:
     """Run a recipe, and save its model and scores."""
     finished = shiftkit.run(
@@ -78,6 +82,7 @@ def run(
         set=assignments or (),
         overwrite=overwrite,
         resume=resume,
+        shared=shared,
     )
     tables.show_outcome(finished.metrics)
     print(f"Saved in {finished.folder}")

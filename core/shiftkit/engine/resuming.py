@@ -21,6 +21,7 @@ def describe_data(data: RunData) -> dict[str, list[str]]:
 def require_same_recipe(folder: RunFolder, recipe: Recipe) -> None:
     # Images may have moved. They are compared by their pixels and labels.
     sets = [f"data.{key}" for key in ("source", "target", "test", "labelled_target", "validation")]
+    sets.append("data.source_sample")
     for place, here, there in differences(recipe.to_tables(), read_toml(folder.recipe)):
         if place not in (*MAY_CHANGE, *sets):
             refuse(place, f"it is {here} now, and was {there} in {folder.path}. {REMEDY}")

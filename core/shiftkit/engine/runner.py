@@ -5,6 +5,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from shiftkit.data.domains import RunData, describe_unreadable, load_data
 from shiftkit.data.survey import Survey
@@ -27,7 +28,8 @@ from shiftkit.recipe.plan import Plan
 from shiftkit.runs.folder import RunFolder, replacing, write_json
 from shiftkit.runs.journal import Journal
 from shiftkit.runs.outputs import write_outputs
-from shiftkit.runs.stored import Run, describe_run, preprocessing_of, restore, save
+from shiftkit.runs.sites import Sites, gather_sites
+from shiftkit.runs.stored import Run, describe_run, preprocessing_of, read_classifier, restore, save
 from shiftkit.runs.weights import read_models
 from shiftkit.runs.writing import writing
 
@@ -67,41 +69,55 @@ def execute(
         )
         models = _models(plan, data, build)
         preflight.check_trainable(plan, models[0])
-        classifier = Classifier(models, data.classes, recipe.model.reject_label())
-        manifest = describe_run(plan, classifier, catalog) | {"data": resuming.describe_data(data)}
-        manifest |= {"tasks": data.tasks} if data.tasks else {}
+        own = Classifier(models, data.classes, recipe.model.reject_label())
+        open_site = partial(read_classifier, catalog=catalog, device=str(device))
+        sites = gather_sites(plan, data, own, open_site)
+        manifest = describe_run(plan, own, catalog) | {"data": resuming.describe_data(data)}
+        manifest |= sites.listed() | ({"tasks": data.tasks} if data.tasks else {})
         manifest |= {"from": earlier.manifest["sha256"]} if earlier else {}
         if then:
             resuming.require_same_data(begun, then, manifest)
-
-        with ExitStack() as signals:
-            with writing(to.folder, to.overwrite, to.resume) as folder:
-                journal = Journal(folder, catalog)
-                if not (found_finished := folder.is_finished()):
-                    write_json(folder.manifest, manifest)
-                    with replacing(folder.recipe) as draft:
-                        draft.write_text(recipe.to_toml(), encoding="utf-8")
-                    checkpoints = Checkpoints(folder.checkpoint, progress)
-                    signals.enter_context(checkpoints.holding_signals())
-                    journal.resume(checkpoints.pending)
-                    journal.write(
-                        "resume" if checkpoints.pending else "start",
-                        recipe=plan.name,
-                        device=str(device),
-                        precision=precision,
-                    )
-                    shared = SharedStages(to.shared, plan, data) if to.shared else None
-                    frozen = manifest["frozen"].keys()
-                    training = Training(
-                        plan, data, classifier, journal, progress, checkpoints, frozen, shared
-                    )
-                    metrics, journal.samples = training.run(), training.scoreboard.samples()
-                    write_outputs(folder, models)
-                    save(folder, manifest, models, metrics | {"unreadable": data.unreadable})
-            journal.finish(to.folder)
-    if found_finished:
+        trained = _train_into(to, plan, data, sites, manifest, catalog, progress)
+    if not trained:
         return restore(to.folder, to.folder.read_manifest(), catalog, recipe.device)
-    return Run(to.folder, classifier)
+    return Run(to.folder, sites.classifier)
+
+
+def _train_into(
+    to: Destination,
+    plan: Plan,
+    data: RunData,
+    sites: Sites,
+    manifest: dict[str, Any],
+    catalog: Catalog,
+    progress: Progress,
+) -> bool:
+    """False if the run that was to be resumed had finished."""
+    with ExitStack() as signals:
+        with writing(to.folder, to.overwrite, to.resume) as folder:
+            journal = Journal(folder, catalog)
+            if unfinished := not folder.is_finished():
+                write_json(folder.manifest, manifest)
+                with replacing(folder.recipe) as draft:
+                    draft.write_text(plan.recipe.to_toml(), encoding="utf-8")
+                checkpoints = Checkpoints(folder.checkpoint, progress)
+                signals.enter_context(checkpoints.holding_signals())
+                journal.resume(checkpoints.pending)
+                about = {key: manifest[key] for key in ("recipe", "device", "precision")}
+                journal.write("resume" if checkpoints.pending else "start", **about)
+
+                shared = SharedStages(to.shared, plan, data) if to.shared else None
+                classifier, frozen = sites.classifier, manifest["frozen"].keys()
+                training = Training(
+                    plan, data, classifier, journal, progress, checkpoints, frozen, shared
+                )
+                metrics = training.run() | sites.describe() | {"unreadable": data.unreadable}
+                journal.samples = training.scoreboard.samples()
+                write_outputs(folder, classifier.models)
+                sites.write(folder)
+                save(folder, manifest, classifier.models, metrics)
+        journal.finish(to.folder)
+    return unfinished
 
 
 def _models(plan: Plan, data: RunData, build: Callable[..., Model]) -> list[Model]:

@@ -9,6 +9,7 @@ from shiftkit.data.batch import Batch
 from shiftkit.engine.model import Model
 from shiftkit.engine.view import View
 from shiftkit.evaluation.classifier import Classifier
+from shiftkit.evaluation.sites import SiteClassifier
 from shiftkit.recipe.wiring import with_parts_read
 
 
@@ -39,6 +40,21 @@ class Standalone(nn.Module):
         total = torch.stack([member(images) @ place for member, place in pairs]).sum(0)
         mean = total / torch.cat(self.places).sum(0).clamp_min(1)
         return mean / mean.sum(1, keepdim=True)
+
+
+class Routed(nn.Module):
+    """As `Standalone`, for several sites. Each sees every image, so that shapes are static."""
+
+    def __init__(self, classifier: SiteClassifier) -> None:
+        super().__init__()
+        self.answers, self.router = classifier.answers, classifier.router
+        self.sites: Any = nn.ModuleList(map(Standalone, classifier.sites.values()))
+        self.members = [member for site in self.sites for member in site.members]
+
+    def forward(self, images: Tensor) -> Tensor:
+        answers = torch.stack([site(images) for site in self.sites], 1)
+        chosen = self.router(images)[:, None] == torch.arange(len(self.sites), device=images.device)
+        return (answers * chosen[:, :, None]).sum(1)
 
 
 class Member(nn.Module):

@@ -1,14 +1,18 @@
 """A recipe that adapts a finished run's classifier, which stands in for its own source episode."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Self
 
+from shiftkit.data.classes import folded
 from shiftkit.discovery.catalog import Catalog
-from shiftkit.errors import refuse
+from shiftkit.errors import refuse, some_of
 from shiftkit.recipe import files, wiring
 from shiftkit.recipe.earlier import FIXED_DATA, Earlier
 from shiftkit.recipe.scenario import Episode
 from shiftkit.recipe.schema import Recipe
+from shiftkit.runs.folder import ORIGINAL_SITE, RunFolder
 
 SOURCE_EPISODE = Episode(0, "source", {"source": (0,)})
 TARGET_EPISODE = Episode(1, "target", {"target": (1,)})
@@ -16,6 +20,27 @@ TARGET_EPISODE = Episode(1, "target", {"target": (1,)})
 
 @dataclass(frozen=True)
 class Adapted(Earlier):
+    # If the new run is a site: the models that are there already, and its name as they spell it.
+    sites: Mapping[str, RunFolder] = field(default_factory=dict)
+    site: str | None = None
+
+    @classmethod
+    def for_site(cls, path: str, site: object) -> Self:
+        """A new site starts from the original model, and one that is there from its own."""
+        run = cls.open(path)
+        sites = run.folder.site_folders(run.manifest)
+        if site is None or site is False:
+            if sites:
+                names = some_of(name for name in sites if name != ORIGINAL_SITE)
+                refuse("--site", f"{path} has sites ({names}). Name one of them, or a new one.")
+            return run
+        name = str(site).strip()
+        if folded(name) in ("", ORIGINAL_SITE):
+            refuse("--site", f"a site cannot be called '{name}'. Choose another name.")
+        sites = sites or {ORIGINAL_SITE: run.folder}
+        name = next((each for each in sites if folded(each) == folded(name)), name)
+        return replace(cls.open(sites.get(name, sites[ORIGINAL_SITE]).path), sites=sites, site=name)
+
     @property
     def tasks(self) -> list[dict[str, int]]:
         return []

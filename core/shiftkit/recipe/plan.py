@@ -31,6 +31,8 @@ SHORTHANDS = {
     "device": "device",
     "seed": "seed",
     "from_run": "from",
+    "site": "site",
+    "source_sample": "data.source_sample",
     "fast": "fast",
 }
 
@@ -133,12 +135,14 @@ def make_plan(
     swaps = Swaps(catalog)
     tables = files.read_extended(path, catalog, swaps.merge)
     run = absolute_path(dict(changes).get("from", tables.get("from")))
-    earlier = None
+    earlier: Earlier | None = None
     if isinstance(run, str):
         scenario = SCENARIOS.get(str(dict(changes).get("scenario", tables.get("scenario"))))
-        earlier = (Adapted if scenario and scenario.is_source_free else Earlier).open(run)
-        if isinstance(earlier, Adapted):
+        if scenario and scenario.is_source_free:
+            earlier = Adapted.for_site(run, dict(changes).get("site", tables.get("site")))
             tables = files.without_built_in_targets(tables)
+        else:
+            earlier = Earlier.open(run)
         tables = earlier.adopted_by(tables, path, catalog)
     if (source := shorthands.get("source")) is not None:
         tables = files.without_built_in_targets(tables)
@@ -154,6 +158,10 @@ def make_plan(
     parsed = swaps.rewired(tables)
     settled = earlier.settled(parsed) if earlier else parsed
     plan = Plan(path.stem, settled, earlier, swaps.supplied, shortcuts)
+    if parsed.site is not None and not plan.adapts_earlier:
+        refuse("site", "only a model that is adapted has sites. Use `shiftkit adapt`.")
+    if parsed.data.source_sample and parsed.site is None:
+        refuse("--source", "its images only tell the source from a site. Add --site NAME.")
     _check_domains(plan.recipe)
     check_wiring(plan.recipe, plan.episodes(), plan.inherited() if plan.adapts_earlier else ())
     check_shortcuts(plan.recipe)

@@ -109,6 +109,7 @@ class Data(Table):
     test: OneOrMore[Domain] = []
     labelled_target: OneOrMore[RecipePath] = []
     validation: OneOrMore[RecipePath] = []
+    source_sample: RecipePath | None = None
     classes: OneOrMore[Annotated[str, Field(coerce_numbers_to_str=True, min_length=1)]] = []
     tasks: Positive | None = None
     holdout: float = Field(0.0, ge=0, lt=1)
@@ -248,6 +249,7 @@ class Recipe(Table):
     description: str = ""
     scenario: str = "supervised"
     earlier: RecipePath | None = Field(None, alias="from")
+    site: Annotated[str, Field(coerce_numbers_to_str=True)] | None = None
     seed: int = 0
     device: str = "auto"
     precision: Literal["auto", "fp32", "bf16"] = "auto"

@@ -14,6 +14,7 @@ FORMAT = 1
 FILES = (
     "checkpoint.safetensors",
     "model.safetensors",
+    "looks.safetensors",
     "metrics.json",
     "log.jsonl",
     "report.html",
@@ -22,6 +23,8 @@ FILES = (
 )
 # The file that marks a subfolder as the run's and not the user's.
 OWN_FOLDER = ".shiftkit"
+# In a run with sites, the name of the model that each new one starts from.
+ORIGINAL_SITE = "source"
 
 
 @contextmanager
@@ -58,6 +61,7 @@ class RunFolder:
         self.log = path / "log.jsonl"
         self.metrics = path / "metrics.json"
         self.weights = path / "model.safetensors"
+        self.looks = path / "looks.safetensors"
         self.checkpoint = path / "checkpoint.safetensors"
 
     @classmethod
@@ -70,6 +74,14 @@ class RunFolder:
         (self.path / name).mkdir(parents=True, exist_ok=True)
         (self.path / name / OWN_FOLDER).touch()
         return self.path / name
+
+    def site_folders(self, manifest: Mapping[str, Any]) -> dict[str, RunFolder]:
+        """By name, if the run has sites. The last is the run's own."""
+        if "sites" not in manifest:
+            return {}
+        *others, own = manifest["sites"]
+        inner = {name: RunFolder(self.path / "sites" / str(n)) for n, name in enumerate(others)}
+        return inner | {own: self}
 
     def is_finished(self) -> bool:
         return "sha256" in (self.find_manifest() or ())

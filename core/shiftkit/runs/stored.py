@@ -25,7 +25,8 @@ from shiftkit.errors import ShiftkitError
 from shiftkit.evaluation.classifier import Classifier
 from shiftkit.evaluation.predictions import Predictions, check_replaceable, classify
 from shiftkit.evaluation.scores import Scores, score
-from shiftkit.evaluation.standalone import Standalone
+from shiftkit.evaluation.sites import SiteClassifier
+from shiftkit.evaluation.standalone import Routed, Standalone
 from shiftkit.parts.network import Network, lending
 from shiftkit.progress import Progress
 from shiftkit.recipe.files import read_toml
@@ -34,6 +35,7 @@ from shiftkit.recipe.schema import Data, Recipe
 from shiftkit.runs.bundle import write_bundle
 from shiftkit.runs.fingerprint import file_hash
 from shiftkit.runs.folder import FORMAT, RunFolder, write_json
+from shiftkit.runs.sites import read_looks, routed
 from shiftkit.runs.weights import frozen_hub_weights, read_models, write_weights
 
 LIBRARIES = ("shiftkit", "torch", "numpy", "pillow")
@@ -48,7 +50,11 @@ class Run:
         self.classes = classifier.classes
         self.metrics: dict[str, Any] = json.loads(folder.metrics.read_bytes())
         self._classifier = classifier
+        # Each site's own model, if a router chooses among several.
         self.sites: dict[str, Run] = {}
+        if isinstance(classifier, SiteClassifier):
+            folders = folder.site_folders(folder.read_manifest())
+            self.sites = {name: Run(folders[name], each) for name, each in classifier.sites.items()}
 
     @property
     def preprocessing(self) -> Preprocessing:
@@ -59,9 +65,12 @@ class Run:
         """The columns of its probabilities: the classes, and any label for images of none."""
         return self._classifier.answers
 
-    def as_module(self) -> Standalone:
+    def as_module(self) -> Standalone | Routed:
         """Its classifier as one `nn.Module`, from batches of resized images to probabilities."""
-        return Standalone(self._classifier)
+        classifier = self._classifier
+        return (
+            Routed(classifier) if isinstance(classifier, SiteClassifier) else Standalone(classifier)
+        )
 
     def on(self, device: str) -> Run:
         """The run opened again, on that device."""
@@ -186,6 +195,18 @@ def preprocessing_of(manifest: Mapping[str, Any]) -> Preprocessing:
 
 
 def restore(folder: RunFolder, manifest: Mapping[str, Any], catalog: Catalog, device: str) -> Run:
+    if not (folders := folder.site_folders(manifest)):
+        return Run(folder, read_classifier(folder, catalog, device))
+    looks = {name: read_looks(each) for name, each in folders.items()}
+    if not looks[manifest["sites"][-1]]:
+        raise ShiftkitError(f"{folder.looks} is missing. Copy the whole run folder.")
+    sites = {name: read_classifier(each, catalog, device) for name, each in folders.items()}
+    return Run(folder, routed(sites, looks))
+
+
+def read_classifier(folder: RunFolder, catalog: Catalog, device: str) -> Classifier:
+    """The run's own, whatever other sites it has."""
+    manifest = folder.read_manifest()
     # Prediction must not depend on the plugins that only the data and the losses came from.
     tables = read_toml(folder.recipe)
     recipe = Recipe.parse({key: tables.get(key, {}) for key in ("model", "parts")}, catalog)
@@ -194,4 +215,4 @@ def restore(folder: RunFolder, manifest: Mapping[str, Any], catalog: Catalog, de
     build = partial(Model, recipe, preprocessing=preprocessing, device=chosen, classifier_only=True)
     with tuned_and_repeatable(chosen):
         models = read_models(folder, manifest, recipe, build)
-    return Run(folder, Classifier(models, tuple(manifest["classes"]), recipe.model.reject_label()))
+    return Classifier(models, tuple(manifest["classes"]), recipe.model.reject_label())

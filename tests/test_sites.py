@@ -1,0 +1,95 @@
+"""One model for several sites."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+
+import shiftkit
+from shiftkit import ShiftkitError
+from shiftkit.evaluation.site_router import SiteRouter, look
+from support import identical, weights, write_domain
+
+SHORT = {"recipe": "shot-im", "set": {"stages.adapt.epochs": 1}, "progress": False}
+
+
+@pytest.fixture(scope="module")
+def runs(finished, source, target, third, tmp_path_factory):
+    """A trained run, then with one site, then with two. The first site's images are gone."""
+    root = tmp_path_factory.mktemp("sites")
+    short = {"stages.source.epochs": 2}
+    trained = shiftkit.run("source-only-digits", source=source, out=root / "trained", set=short)
+    images = shutil.copytree(target, root / "images")
+    first = shiftkit.adapt(trained.folder, images, site="Plant B", out=root / "b", **SHORT)
+    shutil.rmtree(images)
+    return trained, first, shiftkit.adapt(first.folder, third, site="c", out=root / "c", **SHORT)
+
+
+def answers(run, images):
+    return run.predict(images, progress=False).probabilities
+
+
+def test_new_images_get_their_own_sites_model(runs, tmp_path):
+    trained, first, second = runs
+    moved = shiftkit.load(shutil.copytree(second.folder, "moved"))
+    assert list(moved.sites) == ["source", "Plant B", "c"]
+    for brightness, own in ((0, trained), (60, first.sites["Plant B"]), (30, second.sites["c"])):
+        images = write_domain(tmp_path / str(brightness), seed=9, brightness=brightness, each=3)
+        assert torch.equal(answers(moved, images), answers(own, images))
+    assert not torch.equal(answers(moved, images), answers(trained, images))
+    assert second.metrics["sites"]["c"] == {"routing": 1}
+
+
+def test_the_same_name_refreshes_a_site_in_place_and_leaves_the_others(runs, target, third):
+    shutil.copytree(runs[2].folder, "run")
+    run = shiftkit.adapt("run", target, site="plant b", out="run", overwrite=True, **SHORT)
+    assert list(run.sites) == list(shiftkit.load("run").sites) == ["source", "c", "Plant B"]
+    assert identical(weights(run.sites["c"]), weights(runs[2]))
+    assert torch.equal(answers(run, third), answers(runs[2], third))
+    before = next(iter(run.metrics["before"].values()))["confidence"]
+    assert before == pytest.approx(answers(runs[1], target).max(1).values.mean())
+
+
+def test_a_model_from_elsewhere_serves_its_source_given_a_few_images(runs, source, target):
+    shutil.copytree(runs[0].folder, "foreign")
+    Path("foreign/looks.safetensors").unlink()
+    assert list(shiftkit.adapt("foreign", target, site="b", **SHORT).sites) == ["b"]
+    few = write_domain(Path("few"), seed=8, each=2)
+    run = shiftkit.load(shiftkit.adapt("foreign", target, site="b", source=few, **SHORT).folder)
+    assert torch.equal(answers(run, source), answers(runs[0], source))
+
+
+def test_what_would_lose_a_site_is_refused(runs, target):
+    for model, changes, error in [
+        (runs[2], {}, r"has sites \(Plant B, c\)"),
+        (runs[0], {"site": "Source"}, "cannot be called"),
+        (runs[0], {"source": target}, "Add --site"),
+    ]:
+        with pytest.raises(ShiftkitError, match=error):
+            shiftkit.adapt(model.folder, target, **changes, **SHORT)
+
+
+def test_sites_are_exported_with_their_router(runs, source, target, third):
+    module, images = runs[2].as_module(), [source, target, third]
+    _, batch = runs[2].read(images)
+    torch.testing.assert_close(module(batch.images / 255), answers(runs[2], images))
+
+
+@pytest.mark.slow
+def test_onnx_routes_between_sites(runs, source, target, third):
+    import onnxruntime
+
+    shiftkit.export(runs[2].folder, format="onnx", out="model.onnx")
+    session, images = onnxruntime.InferenceSession("model.onnx"), [source, target, third]
+    pixels = (runs[2].read(images)[1].images / 255).contiguous().numpy()
+    (found,) = session.run(None, {session.get_inputs()[0].name: pixels})
+    torch.testing.assert_close(torch.tensor(found), answers(runs[2], images), atol=1e-4, rtol=0)
+
+
+def test_the_routers_estimate_is_that_of_leaving_each_image_out():
+    random = torch.Generator().manual_seed(0)
+    images = [torch.rand(n, 3, 8, 8, generator=random) * top for n, top in ((40, 1), (40, 0.97))]
+    router = SiteRouter([look(each) for each in images])
+    assert (router(images[0]) == 0).all()
+    assert 0.3 < router.accuracies[0] < 0.95
