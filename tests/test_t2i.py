@@ -1,6 +1,7 @@
 """T2I-Adapter's mathematics, its parts and its recipes."""
 
 import json
+import re
 import shutil
 import sys
 from pathlib import Path
@@ -216,6 +217,20 @@ def test_stable_diffusion_renders_for_a_classifier_which_predicts_without_it(tra
     assert run.parts["rendered"].contents().images.shape[1:] == (1, 28, 28)
     shutil.rmtree(folder)
     assert len(shiftkit.predict(run.folder, target)) == 42
+
+
+def test_a_stream_can_go_through_the_adapter(train, monkeypatch):
+    drawn = spy(monkeypatch, Adapter, "forward", lambda _, view: len(view))
+    changes = {"parts.rendered": False, "stages.adapt.fit": False}
+    changes["streams.rendered"] = {"from": "source", "through": "adapter"}
+    train("t2i-sampler", set=changes)
+    assert drawn == [16] * 4
+
+
+def test_the_readmes_recipe_is_valid():
+    readme = Path(shiftkit.recipes()["t2i-adapter"].parents[1], "README.md").read_text("utf-8")
+    Path("fog.toml").write_text(re.search(r"```toml\n(.*?)```", readme, re.DOTALL)[1])
+    assert list(shiftkit.check("fog.toml").recipe.stages) == ["source", "adapter", "adapt"]
 
 
 def test_a_hidden_label_cannot_be_rendered():

@@ -92,10 +92,14 @@ def test_a_published_adapter_is_summed_with_ours_as_diffusers_does(safetensors, 
     assert same("out/a.png", by_diffusers(both, "", images, adapter_conditioning_scale=[0.8, 0.5]))
 
 
-def test_a_recipe_starts_from_a_published_adapter(train):
-    published = publish("published")
+@pytest.mark.parametrize(
+    ("recipe", "config"),
+    [("t2i-adapter", {}), ("t2i-adapter-demo", {"adapter_type": "light_adapter", "channels": [16]})],
+)
+def test_a_recipe_starts_from_a_published_adapter(recipe, config, train):
+    published = publish("published", **config)
     run = train(
-        "t2i-adapter", set={"parts.adapter.weights": "published", "stages.adapter.steps": 0}
+        recipe, set={"parts.adapter.weights": "published", "stages.adapter.steps": 0}
     )
     assert identical(published.state_dict(), run.parts["adapter"].network.state_dict())
 
