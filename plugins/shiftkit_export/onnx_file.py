@@ -33,10 +33,14 @@ def write_onnx(run: Any, path: Path, overwrite: bool) -> Exported:
     module = run.as_module().eval().requires_grad_(False)
     _require_expressible(module)
     images = probe_images(PROBES, run.preprocessing)
-    with torch.no_grad():
+    # With gradients on, as in a training step, no part branches on a tensor's values.
+    with torch.enable_grad():
         # This pass also settles what is computed once, such as the embeddings of class names.
         wanted = module(images).numpy()
         program = _trace(module, images[:2])
+    if isinstance(program.model.graph.inputs[0].shape[0], int):
+        problem = "its code fixes the batch size, as len(x) does where x.shape[0] would not"
+        raise ShiftkitError(_refusal(problem))
     program.model.metadata_props.update(metadata(run))
     program.model.doc_string = usage = _usage(run)
     for node in program.model.graph.all_nodes():
@@ -79,12 +83,21 @@ def _trace(module: nn.Module, example: Tensor) -> Any:
                 input_names=[INPUT],
                 output_names=[OUTPUT],
                 dynamic_shapes=({0: torch.export.Dim("batch")},),
+                custom_translation_table={torch.ops.aten._cdist_forward.default: _distances},
                 verbose=False,
             )
     except torch.onnx.OnnxExporterError as error:
         raise ShiftkitError(_refusal(f"torch cannot trace it ({_cause(error)})")) from error
     finally:
         log.setLevel(level)
+
+
+def _distances(x1: Any, x2: Any, p: float, compute_mode: int | None = None) -> Any:
+    """`torch.cdist`, which routers use and ONNX lacks."""
+    from onnxscript import opset18 as op
+
+    gaps = op.Abs(op.Sub(op.Unsqueeze(x1, [-2]), op.Unsqueeze(x2, [-3])))
+    return op.Pow(op.ReduceSum(op.Pow(gaps, float(p)), [-1], keepdims=0), 1 / p)
 
 
 def _serialised(program: Any) -> bytes:

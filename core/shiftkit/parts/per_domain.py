@@ -50,4 +50,6 @@ class PerDomain(Resizable):
 
 def pick(outputs: Tensor, route: Tensor) -> Tensor:
     """From every domain's outputs [B, domains, K], those of `route` [B]."""
-    return outputs.take_along_dim(route[:, None, None] % outputs.shape[1], 1)[:, 0]
+    # `take_along_dim` would fix the batch size in an exported graph.
+    chosen = route[:, None, None] % outputs.shape[1]
+    return outputs.gather(1, chosen.expand(-1, 1, outputs.shape[2]))[:, 0]
