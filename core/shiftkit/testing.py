@@ -125,6 +125,13 @@ def _use(spec: Spec, part: Any, model: Model, batch: Batch) -> list[Tensor]:
         values = made.features if made.images is None else made.images
         _require(values is not None and len(values) == len(made), "each row needs a value")
         return [values.float()]
+    if spec.kind == "guard":
+        rows = Rows(model, Pool(batch))
+        with torch.no_grad():
+            verdict = part.before(rows)
+            verdict = verdict if verdict and not verdict.passed else part.after(rows)
+        _require(verdict.reason, "its verdict must give a reason")
+        return [torch.tensor([float(verdict.passed), *verdict.statistics.values()])]
     if spec.kind == "pseudo_labeler":
         labels = part(view)
         _require(len(labels.target) == len(labels.weight) == len(view), "it must label every row")

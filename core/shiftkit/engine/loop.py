@@ -18,6 +18,7 @@ from shiftkit.engine.replay import LEAST_STEPS, Replay, Report
 from shiftkit.engine.rows import Rows
 from shiftkit.engine.shortcuts import Shortcuts
 from shiftkit.engine.step import Step
+from shiftkit.engine.trial import Trial
 from shiftkit.errors import ShiftkitError
 from shiftkit.evaluation.scores import score
 from shiftkit.parts import Episode
@@ -53,6 +54,7 @@ class StageRun:
         self.rates = wiring.learning_rates(recipe, name)
         self.pools = Pools(sets, model)
         self.fits = Fits(recipe, name, episode, self.pools, self.place, log)
+        self.trial = Trial(self.fits, name)
         # Unweighted loss terms and the parts' notes since the last log line, left on the device.
         self.series = {key: defaultdict[str, list[Tensor]](list) for key in ("terms", "notes")}
         self.report: Report = {}
@@ -64,6 +66,8 @@ class StageRun:
 
     def run(self, progress: Progress) -> None:
         if not self.resumed:
+            if not self.trial.begin(progress):
+                return
             self.fits.run("start")
         if self.stage.losses:
             draws = self._open_draws()
@@ -73,6 +77,7 @@ class StageRun:
         if self.stage.renormalise:
             self.fits.renormalise(self.stage.renormalise)
         self.fits.run("end")
+        self.trial.end(progress)
 
     def _train(self, draws: Mapping[str, PoolDraw | SamplerDraw], progress: Progress) -> None:
         stage, model = self.stage, self.model
@@ -97,7 +102,7 @@ class StageRun:
                     with replay.interlude() if refitted else nullcontext():
                         self.fits.run("epoch", clock.epoch, recall=self.shortcuts.recall)
                     reseed(*self.place, clock.epoch)
-                    model.set_training(self.rates, stage.normalisers_only)
+                    self._set_training()
 
                 rates = optimizer.scale_rates(stage.schedule.factor(clock))
                 self._weigh_losses(clock)
@@ -130,6 +135,7 @@ class StageRun:
         snapshot.facts["steps"] = [self.done, self.steps, self.steps_per_epoch]
         snapshot.facts["best_accuracy"] = self.best_accuracy
         snapshot.put("best", self.best_state)
+        snapshot.put("trial", self.trial.state)
         snapshot.put("optimizer", self.optimizer.state())
         self.shortcuts.save(snapshot)
         snapshot.put("random", random_state(self.model.device))
@@ -140,13 +146,19 @@ class StageRun:
         self.done, self.steps, self.steps_per_epoch = snapshot.facts["steps"]
         self.best_accuracy = snapshot.facts["best_accuracy"]
         self.best_state = snapshot.group("best")
+        self.trial.state = snapshot.group("trial")
         self.optimizer.load(snapshot.group("optimizer"))
         self.shortcuts.resume(snapshot)
         for group, series in self.series.items():
             for name, values in snapshot.group(group).items():
                 series[name] = list(values.to(self.model.device))
-        self.model.set_training(self.rates, self.stage.normalisers_only)
+        self._set_training()
         set_random_state(snapshot.group("random"), self.model.device)
+
+    def _set_training(self) -> None:
+        self.model.set_training(self.rates, self.stage.normalisers_only)
+        for layer in self.model.batch_norms if self.stage.freeze_statistics else ():
+            layer.eval()
 
     def _worth_replaying(self) -> bool:
         on_gpu = self.model.device.type == "cuda"
@@ -251,7 +263,7 @@ class StageRun:
         rows = Rows(self.model, pool)
         scores = score(rows.logits.argmax(1).cpu(), rows.labels.target.tolist(), self.model.classes)
         accuracy = getattr(scores, self.recipe.metric)
-        self.model.set_training(self.rates, self.stage.normalisers_only)
+        self._set_training()
         self.log("validate", epoch=clock.epoch, step=clock.step, accuracy=accuracy)
         return accuracy
 

@@ -73,6 +73,8 @@ class Training:
         metrics = {"metric": self.recipe.metric} | self.scoreboard.metrics()
         if caveats := self.recipe.model.caveats():
             metrics["caveats"] = caveats
+        if decisions := self.journal.events("decision"):
+            metrics["decisions"] = decisions
         if self.scenario.is_continual:
             summary = summarise(self.scoreboard.stages, self.recipe.metric)
             metrics["continual"] = summary | {"memory_bytes": bytes_kept(self.models)}

@@ -14,6 +14,7 @@ from shiftkit.parts.alignment import Alignment
 from shiftkit.parts.backbone import Backbone, as_grey
 from shiftkit.parts.base import Part, Pretrained, Resizable, Setup, Statistics
 from shiftkit.parts.dataset import Dataset
+from shiftkit.parts.guard import Guard, Verdict
 from shiftkit.parts.head import Head, Neck
 from shiftkit.parts.loss import Loss, Terms, entropy, weighted_mean
 from shiftkit.parts.memory import Memory, rank_in_class
@@ -34,6 +35,7 @@ __all__ = [
     "Blueprint",
     "Dataset",
     "Episode",
+    "Guard",
     "Head",
     "Labels",
     "Loss",
@@ -59,6 +61,7 @@ __all__ = [
     "Terms",
     "TextPrompt",
     "Transform",
+    "Verdict",
     "View",
     "WholeSetLabeler",
     "as_float",

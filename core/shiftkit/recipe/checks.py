@@ -126,6 +126,9 @@ class StageCheck:
             self._check_fit(name, f"{self.place}.fit.{name}")
             if fit.when == "epoch" and not self.stage.losses:
                 refuse(f"{self.place}.fit.{name}", 'with no losses there is no epoch. Use "end".')
+        if self.stage.guard:
+            self.flow.part(self.stage.guard, f"{self.place}.guard", "guard")
+            self.usage.parts.add(self.stage.guard)
         if self.stage.renormalise:
             self.flow.require_images(self.stage.renormalise, f"{self.place}.renormalise")
         if self.stage.losses or self.stage.train:

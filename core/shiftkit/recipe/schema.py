@@ -221,12 +221,14 @@ class Stage(Table):
     batch_size: Positive = 64
     train: dict[str, Annotated[float, Field(gt=0)]] = {}
     normalisers_only: bool = False
+    freeze_statistics: bool = False
     optimizer: Optimizer = Field(default_factory=Optimizer)
     schedule: AnySchedule = Field(default_factory=Schedule)
     unscheduled: OneOrMore[str] = []
     one_pass: OneOrMore[str] = []
     keep_best: int = Field(0, ge=0)
     renormalise: str | None = None
+    guard: str | None = None
     freeze_share: float = Field(0.0, ge=0, lt=1)
     cached_copies: Positive = 2
     bank: bool = False
@@ -260,7 +262,8 @@ class Recipe(Table):
     model: ModelParts = Field(default_factory=ModelParts)
     parts: Named[
         Annotated[
-            SerializeAsAny[spec.Spec], _slot("pseudo_labeler", "memory", "sampler", "transform")
+            SerializeAsAny[spec.Spec],
+            _slot("pseudo_labeler", "memory", "sampler", "transform", "guard"),
         ]
     ] = {}
     streams: dict[Name, Stream] = {}

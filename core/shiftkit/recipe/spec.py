@@ -147,6 +147,10 @@ class TransformSpec(Spec):
         return {"images"}
 
 
+class GuardSpec(Spec):
+    kind = "guard"
+
+
 class DatasetSpec(Spec):
     kind = "dataset"
 

@@ -80,6 +80,7 @@ def reached(
         used = stage_streams(recipe, stage) | streams_behind(recipe, whole_sets)
         streams |= used.keys()
         parts |= {*stage.fit, *stage.train, *(f"{name}/{loss}" for loss in stage.losses)}
+        parts |= {stage.guard} if stage.guard else set()
         parts |= {part for stream in used.values() for part in parts_in(stream)}
     return streams, set(with_parts_read(recipe, parts))
 

@@ -37,6 +37,15 @@ class Journal:
         if b'{"event": "finish"' not in folder.log.read_bytes():
             self.write("finish")
 
+    def events(self, kind: str) -> list[dict[str, object]]:
+        """Those written so far, without their name and time."""
+        events = map(json.loads, self.folder.log.read_bytes().splitlines())
+        return [
+            {key: value for key, value in each.items() if key not in ("event", "elapsed")}
+            for each in events
+            if each["event"] == kind
+        ]
+
     def write(self, event: str, **fields: object) -> None:
         elapsed = round(time.perf_counter() - self.started, 2)
         line = json.dumps({"event": event, "elapsed": elapsed, **fields})
