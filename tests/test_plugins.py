@@ -17,6 +17,7 @@ from shiftkit_clip import TextContextSpec, TextHeadSpec
 from shiftkit_dualprompt import KeysSpec
 from shiftkit_ebtsa import LangevinSpec, PrototypeSpec
 from shiftkit_incremental import PromptPoolSpec
+from shiftkit_safe import NeighbourVoteSpec
 from shiftkit_shot import BottleneckSpec, EntropyRejectSpec
 from shiftkit_shot.hypothesis import Bottleneck
 from shiftkit_shot.open_set import EntropyReject
@@ -47,6 +48,7 @@ READ = {
     "denoising": DENOISER | {"adapter": AdapterSpec()},
     "rendered": DENOISER | {"adapter": AdapterSpec()},
     "second-opinion": {"own": ArgmaxSpec()},
+    "adjusted-cross-entropy": {"votes": NeighbourVoteSpec()},
     "key-match": {"router": KeysSpec()},
     "pool-match": {"pool": PromptPoolSpec()},
     "domain-cross-entropy": {"head": TextHeadSpec(prompt="words"), "words": TextContextSpec()},
