@@ -94,13 +94,14 @@ def test_a_published_adapter_is_summed_with_ours_as_diffusers_does(safetensors, 
 
 @pytest.mark.parametrize(
     ("recipe", "config"),
-    [("t2i-adapter", {}), ("t2i-adapter-demo", {"adapter_type": "light_adapter", "channels": [16]})],
+    [
+        ("t2i-adapter", {}),
+        ("t2i-adapter-demo", {"adapter_type": "light_adapter", "channels": [16]}),
+    ],
 )
 def test_a_recipe_starts_from_a_published_adapter(recipe, config, train):
     published = publish("published", **config)
-    run = train(
-        recipe, set={"parts.adapter.weights": "published", "stages.adapter.steps": 0}
-    )
+    run = train(recipe, set={"parts.adapter.weights": "published", "stages.adapter.steps": 0})
     assert identical(published.state_dict(), run.parts["adapter"].network.state_dict())
 
 

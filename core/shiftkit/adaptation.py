@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from shutil import copytree, ignore_patterns, rmtree
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Unpack
 
 import tomli_w
@@ -13,6 +14,7 @@ from shiftkit.api import PathLike
 from shiftkit.discovery.catalog import installed
 from shiftkit.errors import ShiftkitError
 from shiftkit.importing.description import Description
+from shiftkit.launch import leads
 from shiftkit.models import AnyModel, open_model
 from shiftkit.progress import Progress
 from shiftkit.recipe import files
@@ -93,6 +95,11 @@ def _as_folder(model: Run, out: RunFolder) -> Iterator[Path]:
     kept, draft = out.path / ORIGINAL, out.path / f".{ORIGINAL}"
     if not isinstance(model, Imported) and model.folder.resolve() != kept.resolve():
         yield model.folder
+        return
+    if not leads():
+        with TemporaryDirectory() as scratch:
+            model.save(scratch)
+            yield Path(scratch)
         return
     RunFolder(kept).check_free(overwrite=True)
     rmtree(draft, ignore_errors=True)

@@ -9,6 +9,8 @@ from datetime import timedelta
 from rich import progress as bars
 from rich.console import Console
 
+from shiftkit.launch import leads
+
 SECONDS_BETWEEN_LINES = 10
 
 Advance = Callable[[int], None]
@@ -16,7 +18,7 @@ Advance = Callable[[int], None]
 
 class Progress:
     def __init__(self, shown: bool = True) -> None:
-        self.shown = shown
+        self.shown = shown and leads()
 
     def say(self, text: str) -> None:
         if self.shown:

@@ -15,6 +15,7 @@ from shiftkit.discovery.catalog import installed
 from shiftkit.discovery.local import add_plugin
 from shiftkit.discovery.plugin import BUNDLED
 from shiftkit.errors import ShiftkitError
+from shiftkit.launch import leads
 
 OWN: list[Callable[..., None]] = [
     verbs.run,
@@ -98,6 +99,8 @@ def _split_at_equals(argument: str) -> list[str]:
 def main(arguments: list[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # a class's name may not fit its encoding
         sys.stdout.reconfigure(errors="backslashreplace")
+    if not leads():
+        sys.stdout = io.StringIO()
     try:
         for file in _plugin_files(sys.argv[1:] if arguments is None else arguments):
             add_plugin(file)

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from shiftkit.engine.ranks import Ranks
 from shiftkit.progress import Progress
 from shiftkit.runs.tensors import Snapshot
 
@@ -16,23 +17,24 @@ MOST_SHARE_OF_TIME = 0.02
 
 
 class Checkpoints:
-    def __init__(self, path: Path, progress: Progress) -> None:
-        self.path, self.progress = path, progress
+    def __init__(self, path: Path, resume: bool, ranks: Ranks, progress: Progress) -> None:
+        self.path, self.ranks, self.progress = path, ranks, progress
         # Where an interrupted run left off, until this one has come as far.
-        self.pending = Snapshot.read(path) if path.exists() else None
+        self.pending = Snapshot.read(path) if resume and path.exists() else None
         self._due = time.monotonic() + LEAST_SECONDS_BETWEEN
         self._signal: int | None = None
         self._handlers: dict[int, Any] = {}
 
     def offer(self, gather: Callable[[], Snapshot]) -> None:
         """Called wherever the run could carry on from."""
-        if self._signal is None and time.monotonic() < self._due:
-            return
-        started = time.monotonic()
-        gather().write(self.path)
-        wait = max(LEAST_SECONDS_BETWEEN, (time.monotonic() - started) / MOST_SHARE_OF_TIME)
-        self._due = time.monotonic() + wait
-        if self._signal is not None:
+        stop, started = self.ranks.greatest(self._signal or 0), time.monotonic()
+        if self.ranks.number == 0 and (stop or started >= self._due):
+            gather().write(self.path)
+            wait = max(LEAST_SECONDS_BETWEEN, (time.monotonic() - started) / MOST_SHARE_OF_TIME)
+            self._due = time.monotonic() + wait
+        if stop:
+            self._signal = stop
+            self.ranks.wait()
             self.progress.say("Saved. To carry on, repeat the command with --resume.")
             self._obey()
 

@@ -161,7 +161,7 @@ class StageRun:
             layer.eval()
 
     def _worth_replaying(self) -> bool:
-        on_gpu = self.model.device.type == "cuda"
+        on_gpu = self.model.device.type == "cuda" and self.model.ranks.count == 1
         return on_gpu and self.recipe.cuda_graphs and self.steps - self.done >= LEAST_STEPS
 
     def _weigh_losses(self, clock: Clock) -> None:

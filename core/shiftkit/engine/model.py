@@ -14,6 +14,7 @@ from shiftkit.engine.cut import Cut
 from shiftkit.engine.growth import shapes_of, widened
 from shiftkit.engine.memo import Memo
 from shiftkit.engine.normalisers import normalisers, statistics_held, with_running_statistics
+from shiftkit.engine.ranks import Ranks
 from shiftkit.engine.view import View
 from shiftkit.errors import refuse
 from shiftkit.parts import Episode, Part, Prompting, Setup
@@ -58,6 +59,8 @@ class Model:
         # A classifier that is being adapted: it grows no more, and trains as it routes images.
         self.finished: set[str] = set()
         self.memo = Memo(recipe)
+        # Those that share its passes, while it trains.
+        self.ranks = Ranks()
         # Shortcuts, which a stage sets while it trains.
         self.cut: Cut | None = None
         self.dropped_tokens = 0.0
@@ -134,20 +137,29 @@ class Model:
         # What an earlier pass left may have no gradient.
         if shared is None or images.requires_grad or self._backbone_trains:
             shared = {}
+
+        def encode(images: Tensor, rows: slice) -> Tensor:
+            if self.prompts:
+                return backbone.prompted(images, [each[rows] for each in prompts], shared)
+            return backbone(images)
+
+        return self._backbone_pass(encode, images)
+
+    def _backbone_pass(self, compute: Callable[[Tensor, slice], Tensor], inputs: Tensor) -> Tensor:
         # Only the backbone runs in low precision. Heads, losses and covariances get fp32.
         with self.autocast():
-            if self.prompts:
-                return backbone.prompted(images, prompts, shared).float()
-            return backbone(images).float()
+            return self.ranks.divided(
+                lambda *given: compute(*given).float(), inputs, self.batch_norms
+            )
 
     def prompting(self, view: View, training: bool) -> list[Prompting]:
         dropping = [Prompting(dropped=self.dropped_tokens)] * bool(training and self.dropped_tokens)
         return [*(each(view) for each in self.prompts), *dropping]
 
     def encode_hidden(self, hidden: Tensor) -> Tensor:
-        assert self.cut is not None
-        with self.autocast():
-            return self.cut.late(hidden).float()
+        cut = self.cut
+        assert cut is not None
+        return self._backbone_pass(lambda hidden, rows: cut.late(hidden), hidden)
 
     def cut_after(self, share: float) -> Cut | None:
         shape = (2, self.preprocessing.channels, *self.preprocessing.size)

@@ -21,7 +21,7 @@ def trained_parameters(part: Part[Any], stage: Stage) -> list[nn.Parameter]:
 class Optimizer:
     def __init__(self, model: Model, rates: Mapping[str, float], stage: Stage) -> None:
         """Freezes every part of `model` that has no rate."""
-        settings = stage.optimizer
+        settings, self.ranks = stage.optimizer, model.ranks
         self.rates, self.clip, self.unscheduled = rates, settings.clip, stage.unscheduled
         for part in model.parts.values():
             part.requires_grad_(False)
@@ -84,6 +84,7 @@ class Optimizer:
 
     def minimise(self, loss: Tensor) -> None:
         loss.backward(inputs=self.parameters)
+        self.ranks.average(each.grad for each in self.parameters if each.grad is not None)
         if self.clip:
             torch.nn.utils.clip_grad_norm_(self.parameters, self.clip, foreach=True)
         self.inner.step()

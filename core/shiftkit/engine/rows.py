@@ -83,6 +83,7 @@ class Rows:
         height, width = model.preprocessing.size
         kind = model.device.type
         size = min(max(CHUNK_AREA[kind] // (height * width), 1), MOST_CHUNK_ROWS[kind])
+        size *= model.ranks.count
         if self._routed and model.router:
             size += -size % model.router.spec.routed_together()
         remembered = model.memo.chunks(self._pool, (model.precision, self._routed))

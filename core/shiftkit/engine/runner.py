@@ -5,6 +5,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from shiftkit.data.domains import RunData, describe_unreadable, load_data
@@ -19,9 +20,10 @@ from shiftkit.engine.device import (
     tuned_and_repeatable,
 )
 from shiftkit.engine.model import Model, settle_preprocessing
+from shiftkit.engine.ranks import Ranks
 from shiftkit.engine.shared import SharedStages
 from shiftkit.engine.training import Training
-from shiftkit.errors import some_of
+from shiftkit.errors import refuse, some_of
 from shiftkit.evaluation.classifier import Classifier
 from shiftkit.progress import Progress
 from shiftkit.recipe.plan import Plan
@@ -47,7 +49,9 @@ def execute(
     plan: Plan, survey: Survey, to: Destination, catalog: Catalog, progress: Progress
 ) -> Run:
     recipe, earlier = plan.recipe, plan.earlier
-    device = choose_device(recipe.device)
+    ranks, device = Ranks.join(choose_device(recipe.device))
+    if to.shared and ranks.count > 1:
+        refuse("--shared", "a run under torchrun trains all of its stages. Remove it.")
     precision = choose_precision(recipe.precision, device)
     begun = to.folder.draft(to.overwrite)
     if then := begun.find_manifest() if to.resume and begun.recipe.exists() else None:
@@ -77,9 +81,16 @@ def execute(
         manifest |= {"from": earlier.manifest["sha256"]} if earlier else {}
         if then:
             resuming.require_same_data(begun, then, manifest)
-        trained = _train_into(to, plan, data, sites, manifest, catalog, progress)
-    if not trained:
-        return restore(to.folder, to.folder.read_manifest(), catalog, recipe.device)
+        finished_already = "sha256" in (then or ())
+        ranks.wait()
+        if ranks.number == 0:
+            _train_into(to, plan, data, sites, manifest, catalog, ranks, progress)
+        elif not finished_already:
+            checkpoints = Checkpoints(begun.checkpoint, to.resume, ranks, progress)
+            _train_alongside(plan, data, sites.classifier, manifest, checkpoints)
+        ranks.wait()
+    if finished_already:
+        return restore(to.folder, to.folder.read_manifest(), catalog, str(device))
     return Run(to.folder, sites.classifier)
 
 
@@ -90,17 +101,17 @@ def _train_into(
     sites: Sites,
     manifest: dict[str, Any],
     catalog: Catalog,
+    ranks: Ranks,
     progress: Progress,
-) -> bool:
-    """False if the run that was to be resumed had finished."""
+) -> None:
     with ExitStack() as signals:
         with writing(to.folder, to.overwrite, to.resume) as folder:
             journal = Journal(folder, catalog)
-            if unfinished := not folder.is_finished():
+            if not folder.is_finished():
                 write_json(folder.manifest, manifest)
                 with replacing(folder.recipe) as draft:
                     draft.write_text(plan.recipe.to_toml(), encoding="utf-8")
-                checkpoints = Checkpoints(folder.checkpoint, progress)
+                checkpoints = Checkpoints(folder.checkpoint, to.resume, ranks, progress)
                 signals.enter_context(checkpoints.holding_signals())
                 journal.resume(checkpoints.pending)
                 about = {key: manifest[key] for key in ("recipe", "device", "precision")}
@@ -117,7 +128,19 @@ def _train_into(
                 sites.write(folder)
                 save(folder, manifest, classifier.models, metrics)
         journal.finish(to.folder)
-    return unfinished
+
+
+def _train_alongside(
+    plan: Plan,
+    data: RunData,
+    classifier: Classifier,
+    manifest: dict[str, Any],
+    checkpoints: Checkpoints,
+) -> None:
+    """What the other ranks do: the same steps, with nothing kept."""
+    with TemporaryDirectory() as scratch, checkpoints.holding_signals():
+        journal, frozen = Journal(RunFolder(Path(scratch)), Catalog()), manifest["frozen"].keys()
+        Training(plan, data, classifier, journal, Progress(False), checkpoints, frozen, None).run()
 
 
 def _models(plan: Plan, data: RunData, build: Callable[..., Model]) -> list[Model]:

@@ -13,6 +13,7 @@ from shiftkit.engine.checkpoints import Checkpoints
 from shiftkit.engine.device import memory_advice
 from shiftkit.engine.loop import StageRun
 from shiftkit.engine.model import Model
+from shiftkit.engine.ranks import Ranks
 from shiftkit.engine.shared import SharedStages
 from shiftkit.evaluation.classifier import Classifier
 from shiftkit.evaluation.continual import bytes_kept, summarise
@@ -59,6 +60,8 @@ class Training:
         """Returns the metrics."""
         sizes = {number: len(each.pool) for number, each in self.data.domains["target"].items()}
         by_member = [self.plan.episodes(member, sizes) for member in range(len(self.models))]
+        for model in self.models:
+            model.ranks = self.checkpoints.ranks
         if self.plan.adapts_earlier:
             self._score("start", Episode(0, "source", {"source": ()}), self.progress)
         for _, group in groupby(zip(*by_member, strict=True), key=lambda each: each[0].sets):
@@ -69,6 +72,9 @@ class Training:
 
         if not by_member[0]:
             self._score("none", Episode(0, "target", {"target": tuple(sizes)}), self.progress)
+
+        for model in self.models:
+            model.ranks = Ranks()
 
         metrics = {"metric": self.recipe.metric} | self.scoreboard.metrics()
         if caveats := self.recipe.model.caveats():

@@ -1,5 +1,5 @@
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from torch import Tensor
 
@@ -20,6 +20,13 @@ class Prompting:
     read_out: bool = False
     # The share of the image's own tokens that the backbone may leave out.
     dropped: float = 0.0
+
+    def __getitem__(self, rows: slice) -> Prompting:
+        return replace(
+            self,
+            tokens={block: each[rows] for block, each in self.tokens.items()},
+            prefixes={n: (keys[rows], values[rows]) for n, (keys, values) in self.prefixes.items()},
+        )
 
 
 class Prompt[S: Spec](Part[S]):
