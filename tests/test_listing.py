@@ -41,6 +41,11 @@ def test_classes_match_by_name_not_by_position():
     assert list_images("d", classes).label_numbers(classes, "unknown") == [1, -1, 3, 2]
 
 
+def test_classes_match_whatever_the_spaces():
+    touch("d/tabby\xa0 cat /a.jpg")
+    assert list_images("d", ["tabby cat"]).label_numbers(["tabby cat"]) == [0]
+
+
 def test_folders_by_date_are_not_labels():
     touch("d/2026-01/a.jpg", "d/2026-02/night/b.jpg")
     assert list_images("d", ["cat"]).label_numbers(["cat"], "unknown") == [-1, -1]
@@ -99,6 +104,8 @@ LISTS = {
     "no header": 'my cat.jpg, tabby cat\n"sub/b,c.png", dog\n',
     "semicolons, title": "Pets;\n;\nFile;Class\nmy cat.jpg;tabby cat\n;\nsub/b,c.png;dog\n",
     "other columns": 'id,Label,note,image\n1,tabby cat,x,my cat.jpg\n2,dog,,"sub/b,c.png"\n',
+    "pasted": "my cat.jpg tabby\xa0cat\nsub/b,c.png dog\n",
+    "excel's hint": "sep=;\nmy cat.jpg;tabby cat\nsub/b,c.png;dog\n",
     "repeated": "my cat.jpg tabby cat\nsub/b,c.png dog\nmy cat.jpg tabby cat\n",
 }
 

@@ -8,7 +8,7 @@ from shiftkit.errors import ShiftkitError
 
 
 def folded(name: str) -> str:
-    return unicodedata.normalize("NFC", name.strip().casefold())
+    return unicodedata.normalize("NFC", " ".join(name.split()).casefold())
 
 
 def class_key(name: str) -> str:

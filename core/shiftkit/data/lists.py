@@ -71,6 +71,7 @@ def read_list(path: str, root: str | None = None) -> list[tuple[str, str | None]
             )
         if label and label.startswith("'") and FORMULA.match(label):
             label = label[1:]
+        label = label and label.replace("\N{NO-BREAK SPACE}", " ")  # as pasted from a web page
         if labels.setdefault(resolve(name, root), label) != label:
             raise ShiftkitError(f"{path}, line {line}: {name} has two labels. Keep one line.")
     return list(labels.items())
