@@ -10,6 +10,12 @@ from shiftkit import LossSpec, MemorySpec, RecipePath, SamplerSpec, Spec, Transf
 
 EXTRA = "shiftkit[t2i]"
 NORM_GROUPS = 8
+# What a swap brings: a generator that needs no stage to train it.
+PUBLISHED: dict[str, dict[str, object]] = {
+    "denoiser": {"use": "stable-diffusion"},
+    "condition": {"use": "canny"},
+    "adapter": {"use": "t2i-adapter", "weights": "TencentARC/t2iadapter_canny_sd15v2"},
+}
 
 
 def _folder_or_hub_id(name: object) -> object:
@@ -148,6 +154,9 @@ class AdapterSpec(DiffusionSpec):
     def reads(self) -> Mapping[str, type[Spec]]:
         return {self.denoiser: DenoiserSpec, self.condition: ConditionSpec}
 
+    def brings(self) -> Mapping[str, Mapping[str, object]]:
+        return {name: table for name, table in PUBLISHED.items() if name in self.reads()}
+
 
 class DenoisingSpec(LossSpec):
     """The squared error of a denoiser's prediction, with or without an adapter."""
@@ -183,3 +192,6 @@ class RenderedSpec(MemorySpec):
 
     def reads(self) -> Mapping[str, type[Spec]]:
         return {self.by: AdapterSpec}
+
+    def brings(self) -> Mapping[str, Mapping[str, object]]:
+        return PUBLISHED if self.by in PUBLISHED else {}

@@ -147,10 +147,11 @@ def _train(recipe: Recipe, name: str, old: list[Spec]) -> Changes:
     specs, changed = recipe.specs(), wiring.parts_changed(recipe)
     if not specs[name].learns:
         yield from _no_longer(recipe, name, "train")
-    for each in (name, *specs[name].brings()):
-        for stage_name, stage in recipe.stages.items():
-            idle = each in specs.keys() - changed and specs[each].learns
-            if idle and stage.train and each in wiring.stage_parts(recipe, stage_name):
+    for stage_name, stage in recipe.stages.items():
+        losses = [f"{stage_name}/{loss}" for loss in stage.losses]
+        taught = {*recipe.model.prompts, *wiring.with_parts_read(recipe, losses)} - changed
+        for each in (name, *specs[name].brings()):
+            if stage.train and each in taught and specs[each].learns:
                 rate = max(stage.train.values())
                 yield f"stages.{stage_name}.train.{each.rpartition('/')[2]}", rate
 

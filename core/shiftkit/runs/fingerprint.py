@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import re
+import sys
 import uuid
 from collections.abc import Iterable, Iterator
 from functools import cache
@@ -16,7 +17,7 @@ from shiftkit.recipe.plan import Plan
 from shiftkit.recipe.spec import Spec
 
 LIBRARIES = ("torch", "numpy", "pillow", "timm", "open-clip-torch")
-IMPORTED_PLUGIN = re.compile(rb"^\s*(?:from|import) (shiftkit_\w+)", re.MULTILINE)
+IMPORTED = re.compile(rb"^\s*(?:from|import) (\w+)", re.MULTILINE)
 # Code with no file may have changed since any other process ran it.
 THIS_PROCESS = uuid.uuid4().hex
 
@@ -68,17 +69,22 @@ def _modules_of(spec: Spec) -> tuple[str, str]:
 
 
 def _package(name: str) -> tuple[str, set[str]]:
-    try:
-        found = find_spec(name)
-    except ValueError:  # such as a notebook's `__main__`
-        found = None
-    if found is None or not found.has_location or found.origin is None:
+    """A hash of its source, and the plugins that it imports. A lone file adds its neighbours."""
+    # A script or a `--plugin` file has a path and no spec, and a notebook has neither.
+    if name in sys.modules:
+        origin = getattr(sys.modules[name], "__file__", None)
+    else:
+        origin = found.origin if (found := find_spec(name)) else None
+    if origin is None or not (path := Path(origin)).is_file():
         return THIS_PROCESS, set()
-    folders = found.submodule_search_locations
-    files = sorted(Path(folders[0]).rglob("*.py")) if folders else [Path(found.origin)]
-    texts = [file.read_bytes() for file in files]
-    imported = {each.decode() for text in texts for each in IMPORTED_PLUGIN.findall(text)}
-    return hashlib.sha256(b"\0".join(texts)).hexdigest(), imported
+    is_package = path.stem == "__init__"
+    texts = [
+        file.read_bytes() for file in (sorted(path.parent.rglob("*.py")) if is_package else [path])
+    ]
+    imported = {each.decode() for text in texts for each in IMPORTED.findall(text)}
+    beside = {each for each in imported if not is_package and path.with_name(f"{each}.py").exists()}
+    plugins = {each for each in imported if each.startswith("shiftkit_")}
+    return hashlib.sha256(b"\0".join(texts)).hexdigest(), plugins | beside
 
 
 @cache
