@@ -267,14 +267,14 @@ def test_the_prototype_head_serves_another_recipe_once_it_is_fitted(train):
         run("end")
 
 
-def test_a_sampler_is_refused_in_a_role_that_it_lacks(train, monkeypatch):
+def test_a_sampler_is_refused_in_a_role_that_it_lacks(monkeypatch):
     with pytest.raises(ShiftkitError, match="'langevin' draws no rows"):
         shiftkit.check("ebtsa", set={"stages.source.losses.classify.on": "langevin"})
     monkeypatch.setattr(GmmSpec, "moves", False)
     with pytest.raises(ShiftkitError, match="'gmm' moves no rows"):
         shiftkit.check("ldaucid", set={"streams.target.through": "classes"})
-    with pytest.raises(ShiftkitError, match="'gmm' moves no rows"):
-        train("ebtsa-digits", set={"parts.langevin": {"use": "gmm"}})
+    with pytest.raises(ShiftkitError, match="'gmm' moves no features"):
+        shiftkit.check("ebtsa", set={"parts.langevin.use": "gmm"})
 
 
 def test_a_stream_goes_through_the_chain_and_keeps_its_gradient(train, monkeypatch):

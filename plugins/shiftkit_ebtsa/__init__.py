@@ -124,6 +124,11 @@ class RefineSpec(PredictorSpec):
     def reads(self) -> Mapping[str, type[Spec]]:
         return {self.sampler: SamplerSpec}
 
+    def objection_to(self, other: Spec) -> str | None:
+        if isinstance(other, SamplerSpec) and other.moves and "features" in other.gives():
+            return None
+        return f"'{other.use}' moves no features for it to classify. Choose a sampler that does."
+
 
 @hookimpl
 def shiftkit_parts() -> list[type[Spec]]:

@@ -1,20 +1,13 @@
 import torch
 from torch import Tensor
 
-from shiftkit import ShiftkitError
-from shiftkit.parts import Episode, Predictor, View
+from shiftkit.parts import Predictor, View
 from shiftkit_ebtsa import RefineSpec
 from shiftkit_ebtsa.langevin import Langevin
 from shiftkit_ebtsa.prototypes import Prototype
 
 
 class Refine(Predictor[RefineSpec]):
-    def begin_episode(self, episode: Episode) -> None:
-        if not (sampler := self.setup.part(self.spec.sampler).spec).moves:
-            raise ShiftkitError(
-                f"model.predictor: '{sampler.use}' moves no rows. Choose a sampler that does."
-            )
-
     def forward(self, view: View) -> Tensor:
         sampler = self.setup.part(self.spec.sampler)
         if not isinstance(sampler, Langevin):

@@ -1,5 +1,6 @@
 """Refusing recipes whose tables are each valid but cannot work together."""
 
+import re
 from collections.abc import Collection
 
 from shiftkit.errors import did_you_mean, refuse
@@ -58,12 +59,15 @@ def _check_model(recipe: Recipe) -> None:
                 refuse(place, f"there is no part '{read}'. {did_you_mean(read, specs)}")
             if not isinstance(specs[read], wanted):
                 named = not wanted.model_fields["use"].is_required()
-                what = f"'{wanted.registered_name()}'" if named else f"a {wanted.kind}"
+                words = " ".join(re.findall("[A-Z][a-z]+", wanted.__name__.removesuffix("Spec")))
+                what = f"'{wanted.registered_name()}'" if named else f"a {words.lower()}"
                 refuse(
                     place,
                     f"'{spec.use}' needs {place_of(recipe, read)} to be {what}, and it is "
                     f"'{specs[read].use}'. Change one of them.",
                 )
+            if objection := spec.objection_to(specs[read]):
+                refuse(place, objection)
 
     if not model.specs():
         if not recipe.data.image_size:

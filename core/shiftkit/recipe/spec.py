@@ -47,6 +47,10 @@ class Spec(Table):
         """The other parts that it calls, by their names in the recipe, and what each must be."""
         return {}
 
+    def objection_to(self, other: Spec) -> str | None:
+        """Why it cannot work with a part that it `reads`, although that is of the right class."""
+        return None
+
     def brings(self) -> Mapping[str, Mapping[str, object]]:
         """Tables for the parts that it reads, which a swap adds to `[parts]` if they are absent."""
         return {}

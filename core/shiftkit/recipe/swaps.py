@@ -88,6 +88,9 @@ def _dismiss(recipe: Recipe, name: str, old: list[Spec]) -> Changes:
     misfits = [n for n, each in specs.items() if not isinstance(new, each.reads().get(name, Spec))]
     trained = any(name in stage.train for stage in recipe.stages.values())
     leaving = [each for each in misfits if trained and isinstance(specs[each], ObjectiveSpec)]
+    for stage_name, stage in recipe.stages.items():
+        if stage.losses and all(f"{stage_name}/{loss}" in leaving for loss in stage.losses):
+            return  # nothing would be left to train by, and the checks will say why it is no fit
     if name in model.image_prompts():
         if model.router and not any(each.per_domain() for each in model.specs().values()):
             leaving += ["router", *_readers(recipe, "router")]
