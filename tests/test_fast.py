@@ -1,6 +1,7 @@
 """`--fast`, and the shortcuts that it switches on."""
 
 import shutil
+import threading
 from pathlib import Path
 
 import pytest
@@ -12,12 +13,16 @@ from torch import nn
 import shiftkit
 from shiftkit import ShiftkitError
 from shiftkit.data import store
+from shiftkit.data.pool import Pool
 from shiftkit.engine.cut import Cut
 from shiftkit.engine.model import Model
 from shiftkit.engine.shortcuts import Bank
 from shiftkit.engine.view import View
+from shiftkit.evaluation.predictions import one_ahead
+from shiftkit.parts import Rows
 from shiftkit_basics import transformer
-from support import identical, spy, weights
+from shiftkit_shot import clustering
+from support import built, identical, images_of, spy, weights
 from test_resume import ctrl_c_every
 
 RESNET = {"use": "timm", "name": "test_resnet", "pretrained": False}
@@ -212,3 +217,37 @@ def test_hidden_labels_do_not_reach_a_fast_run(shot, target):
     for number, file in enumerate(sorted(target.rglob("*.png"), reverse=True)):
         shutil.copy(file, f"flat/{number}.png")
     assert identical(weights(shot()), weights(shot(target="flat")))
+
+
+def test_a_frozen_backbone_passes_a_set_once_whether_routed_or_not(monkeypatch):
+    model = built("dapl", precision="fp32")
+    passes = spy(monkeypatch, Model, "encode", lambda _, images, *rest: len(images))
+    pool = Pool(images_of(5))
+    assert torch.equal(Rows(model, pool).encoded, Rows(model, pool, routed=True).encoded)
+    assert passes == [5]
+
+
+def test_clustering_in_blocks_gives_the_same_labels(monkeypatch):
+    torch.manual_seed(0)
+    features, probabilities = torch.randn(100, 8), torch.randn(100, 5).softmax(1)
+    whole = clustering.centroid_labels(features, probabilities, rounds=3)
+    monkeypatch.setattr(clustering, "ROWS_AT_ONCE", 7)
+    assert torch.equal(clustering.centroid_labels(features, probabilities, rounds=3), whole)
+
+
+def test_decoding_keeps_just_one_block_ahead_and_passes_on_its_errors():
+    made = [threading.Event() for _ in range(3)]
+
+    def blocks():
+        for number, event in enumerate(made):
+            event.set()
+            yield number
+        raise MemoryError
+
+    ahead = one_ahead(blocks())
+    assert next(ahead) == 0
+    assert made[1].wait(60)
+    assert not made[2].is_set()
+    assert [next(ahead), next(ahead)] == [1, 2]
+    with pytest.raises(MemoryError):
+        next(ahead)

@@ -5,6 +5,7 @@ import torch
 from torch import nn
 
 from shiftkit.engine import winograd
+from shiftkit.evaluation.standalone import Member
 from support import built, spy
 
 
@@ -75,5 +76,8 @@ def test_a_backbone_uses_it_in_fp32_where_it_is_known_to_gain(kind, used, calls,
     monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: kind)
     backbone = {"use": "timm", "name": "resnet10t", "pretrained": False}
     model = built("source-only", **{"model.backbone": backbone, "data.image_size": 32})
-    model.encode(torch.rand(8, 3, 32, 32))
+    images = torch.rand(8, 3, 32, 32)
+    Member(model)(images)
+    assert not calls, "what is exported must keep its plain convolutions"
+    model.encode(images)
     assert bool(calls) == used

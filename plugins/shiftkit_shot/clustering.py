@@ -8,6 +8,9 @@ from shiftkit.parts import Labels, Rows, WholeSetLabeler
 from shiftkit_shot import CentroidsSpec
 from shiftkit_shot.open_set import two_means_threshold, uncertainty
 
+# So that no table of every image against every class is ever made.
+ROWS_AT_ONCE = 8192
+
 
 def centroid_labels(
     features: Tensor,
@@ -24,20 +27,23 @@ def centroid_labels(
     """
     classes = probabilities.shape[1]
     points = normalize(pad(features, (0, 1), value=1.0))
-    affinity, labels = probabilities, probabilities.argmax(1)
+    labels, blocks = probabilities.argmax(1), points.split(ROWS_AT_ONCE)
+    sums, mass = probabilities.T @ points, probabilities.sum(0)
     sizes = labels.bincount(minlength=classes)
     for _ in range(rounds):
-        eligible = affinity.sum(0) > 0  # an empty class has no centroid
+        eligible = mass > 0  # an empty class has no centroid
         if eligible_above is not None:
             eligible &= sizes > eligible_above
         if not eligible.any():
             break
-        centroids = affinity.T @ points / (affinity.sum(0)[:, None] + 1e-8)
-        cosines = points @ normalize(centroids).T
-        labels = cosines.masked_fill(~eligible, -torch.inf).argmax(1)
-        affinity = one_hot(labels, classes).to(points.dtype)
-        if recount:
-            sizes = labels.bincount(minlength=classes)
+        centroids = normalize(sums / (mass[:, None] + 1e-8))
+        sums, nearest = torch.zeros_like(sums), []
+        for block in blocks:
+            nearest.append((block @ centroids.T).masked_fill_(~eligible, -torch.inf).argmax(1))
+            sums += one_hot(nearest[-1], classes).to(block).T @ block
+        labels = torch.cat(nearest)
+        mass = labels.bincount(minlength=classes)
+        sizes = mass if recount else sizes
     return labels
 
 

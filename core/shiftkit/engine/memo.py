@@ -30,6 +30,9 @@ class Memo:
         }
         self._behind["settled_route"] = self._behind["settled_encoded"] = self._behind["query"]
         self._classifier = set(with_parts_read(recipe, recipe.model.specs().keys() - {"predictor"}))
+        self._whatever_the_route = {"query"} if prompts else {"query", "encoded"}
+        if (router := recipe.model.router) and router.routed_together() > 1:
+            self._whatever_the_route = set()  # routed chunks then have other sizes
         self._settles = bool(prompts) and all(each.per_domain() for each in prompts.values())
         # The domains below this one have had their episodes, so their own prompts are final.
         self.first_live_domain = 0
@@ -37,9 +40,17 @@ class Memo:
         self._passes = WeakKeyDictionary()
         self._values: dict[Hashable, tuple[Collection[str], Tensor]] = {}
 
-    def chunks(self, pool: Pool, manner: Hashable) -> dict[int, Known]:
-        """What still holds of passes over `pool`, by each chunk's first row. Callers add to it."""
-        return self._passes.setdefault(pool, {}).setdefault(manner, {})
+    def chunks(self, pool: Pool, manner: tuple[str, bool]) -> dict[int, Known]:
+        """What still holds of passes over `pool`, by each chunk's first row. Callers add to it.
+
+        The manner is a precision, and whether the rows are routed.
+        """
+        manners, (precision, routed) = self._passes.setdefault(pool, {}), manner
+        own = manners.setdefault(manner, {})
+        for start, known in manners.get((precision, not routed), {}).items():
+            for name in self._whatever_the_route & known.keys():
+                own.setdefault(start, {}).setdefault(name, known[name])
+        return own
 
     def once(self, key: Hashable, parts: Collection[str], compute: Callable[[], Tensor]) -> Tensor:
         if key not in self._values:

@@ -1,7 +1,7 @@
 """All the parts of one run, and the path of an image through them."""
 
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from typing import Any
 
@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from shiftkit.data.batch import Batch
 from shiftkit.data.preprocessing import Preprocessing, centre_offset
+from shiftkit.engine import winograd
 from shiftkit.engine.cut import Cut
 from shiftkit.engine.growth import shapes_of, widened
 from shiftkit.engine.memo import Memo
@@ -64,6 +65,7 @@ class Model:
         # Shortcuts, which a stage sets while it trains.
         self.cut: Cut | None = None
         self.dropped_tokens = 0.0
+        self._winograd = False
         self.has_routes = any(spec.per_domain() for spec in recipe.model.specs().values())
         self._classifier = with_parts_read(recipe, recipe.model.specs())
         self._built_as: dict[str, dict[str, torch.Size]] = {}
@@ -90,6 +92,7 @@ class Model:
                 setup = replace(setup, width=self.parts[name].width)
 
         self.prompts = [self.parts[name] for name in recipe.model.image_prompts()]
+        self._winograd = "backbone" in self.parts and winograd.suits(self.parts["backbone"])
         self.router = self.parts.get("router")
         self.neck = self.parts.get("neck", nn.Identity())
         self.batch_norms = with_running_statistics(self.parts[name] for name in self._classifier)
@@ -123,8 +126,13 @@ class Model:
     def head(self) -> Part[Any]:
         return self.parts["head"]
 
-    def autocast(self) -> AbstractContextManager[Any]:
-        return torch.autocast(self.device.type, torch.bfloat16, enabled=self.precision == "bf16")
+    @contextmanager
+    def autocast(self) -> Iterator[None]:
+        """The fastest way to run a large network at the model's precision."""
+        low = self.precision == "bf16"
+        fewer_products = winograd.Winograd() if self._winograd and not low else nullcontext()
+        with torch.autocast(self.device.type, torch.bfloat16, enabled=low), fewer_products:
+            yield
 
     def encode(
         self,
@@ -207,6 +215,16 @@ class Model:
             yield
         finally:
             self.precision = precision
+
+    @contextmanager
+    def portable(self) -> Iterator[None]:
+        """In full precision and by torch's own operations, so that a pass can be exported."""
+        suited, self._winograd = self._winograd, False
+        try:
+            with self.full_precision():
+                yield
+        finally:
+            self._winograd = suited
 
     def changed(self, names: Collection[str]) -> None:
         """Forgets the outputs that depend on the named parts."""

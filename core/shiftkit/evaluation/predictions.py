@@ -2,7 +2,8 @@
 
 import csv
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -11,10 +12,11 @@ from typing import NamedTuple, overload
 import torch
 from torch import Tensor
 
-from shiftkit.data.images import decode_into
+from shiftkit.data.images import Pixels, decode_into
 from shiftkit.data.listing import Listing
 from shiftkit.data.lists import FORMULA, LABEL_HEADINGS, as_cell
 from shiftkit.data.pool import Pool
+from shiftkit.data.preprocessing import Preprocessing
 from shiftkit.data.store import allocate, as_images
 from shiftkit.engine.device import tuned_and_repeatable
 from shiftkit.errors import ShiftkitError
@@ -114,6 +116,25 @@ def check_replaceable(
         )
 
 
+def _decoded(
+    listing: Listing, preprocessing: Preprocessing
+) -> Iterator[tuple[int, Pixels, dict[int, str]]]:
+    """Each block's first position, its pixels, and the faults in it."""
+    for start in range(0, len(listing), BLOCK):
+        images = listing.images[start : start + BLOCK]
+        pixels = allocate(len(images), preprocessing)
+        yield start, pixels, decode_into(pixels, images, preprocessing)
+
+
+def one_ahead[Item](items: Iterator[Item]) -> Iterator[Item]:
+    """The same items, each made in another thread while the last is in use."""
+    with ThreadPoolExecutor(1) as thread:
+        coming = thread.submit(next, items, None)
+        while (item := coming.result()) is not None:
+            coming = thread.submit(next, items, None)
+            yield item
+
+
 def classify(classifier: Classifier, listing: Listing, progress: Progress) -> Predictions:
     paths, unreadable = listing.names(), {}
     with (
@@ -121,14 +142,13 @@ def classify(classifier: Classifier, listing: Listing, progress: Progress) -> Pr
         progress.task("predicting", len(paths)) as advance,
     ):
         probabilities = torch.empty(len(listing), len(classifier.answers))
-        for start in range(0, len(listing), BLOCK):
-            images = listing.images[start : start + BLOCK]
-            pixels = allocate(len(images), classifier.preprocessing)
-            faults = decode_into(pixels, images, classifier.preprocessing)
-            pool = Pool.unlabelled(as_images(pixels), range(len(images)), 0, classifier.device)
+        # On a CPU, the model already keeps every core busy.
+        ahead = one_ahead if classifier.device.type != "cpu" else iter
+        for start, pixels, faults in ahead(_decoded(listing, classifier.preprocessing)):
+            pool = Pool.unlabelled(as_images(pixels), range(len(pixels)), 0, classifier.device)
             probabilities[start : start + BLOCK] = classifier.probabilities(pool)
             for position, reason in faults.items():
                 probabilities[start + position] = torch.nan
                 unreadable[paths[start + position]] = reason
-            advance(len(images))
+            advance(len(pixels))
     return Predictions(paths, classifier.answers, probabilities, unreadable)

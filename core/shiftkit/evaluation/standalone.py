@@ -71,7 +71,7 @@ class Member(nn.Module):
 
     def encoded(self, images: Tensor) -> Tensor:
         """The backbone's output [B, D]."""
-        with self._model.full_precision():
+        with self._model.portable():
             return self._view(images).encoded
 
     def after_backbone(self, encoded: Tensor) -> tuple[Tensor, Tensor]:
@@ -85,7 +85,7 @@ class Member(nn.Module):
         return View(self._model, Batch(index, index, images), routed=True)
 
     def _answer(self, view: View) -> Tensor:
-        with self._model.full_precision():
+        with self._model.portable():
             answer = (
                 self.parts["predictor"](view) if "predictor" in self.parts else view.probabilities
             )
