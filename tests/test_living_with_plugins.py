@@ -9,13 +9,15 @@ import sys
 from pathlib import Path
 
 import pytest
+import timm
+import torch
 
 import shiftkit
 from shiftkit import ShiftkitError
 from shiftkit.discovery.catalog import installed
 from shiftkit.parts import Loss
 from shiftkit.testing import check_plugin
-from support import QUICK, events, identical, weights
+from support import CLASSES, QUICK, events, identical, weights
 
 STORED = Path(__file__).parent / "stored" / "format-1"
 HEADER = "import shiftkit\nSHIFTKIT_INTERFACE = 1\n"
@@ -117,13 +119,19 @@ def test_a_plugin_that_takes_every_name_changes_no_recipe_and_no_run(install, fi
         "extends = 'dualprompt'\nmodel.prompts.expert.use = 'incremental:prompt-pool'"
     )
 
+    network = timm.create_model("test_resnet", num_classes=3).eval()
+    torch.save(network.state_dict(), "model.pt")
+    described = {"classes": CLASSES, "image_size": 32}
+    imported = [(network, described), ("model.pt", described | {"arch": "test_resnet"})]
+
     def everything():
         plans = {name: shiftkit.check(path).recipe for name, path in recipes.items()}
         plans["adapted"] = shiftkit.check("shot", from_run=finished.folder).recipe
         plans["swapped"] = shiftkit.check(swapped).recipe
         plans["backbone"] = shiftkit.check("shot-digits", backbone="resnet18").recipe
-        runs = (finished.folder, STORED)
-        return plans, [list(shiftkit.predict(run, target, progress=False)) for run in runs]
+        models = [shiftkit.load(finished.folder), shiftkit.load(STORED)]
+        models += [shiftkit.load(each, **described) for each, described in imported]
+        return plans, [list(model.predict(target, progress=False)) for model in models]
 
     before = everything()
     install("aaa", offering(*installed().parts()))

@@ -24,7 +24,7 @@ from shiftkit.runs.folder import OWN_FOLDER, RunFolder, replacing
 if TYPE_CHECKING:
     from shiftkit.runs.stored import Run
 
-DEFAULT_RECIPE = "safe"
+DEFAULT_RECIPE = "shiftkit:safe"
 # Where, in its folder, a run keeps the model that was imported for it.
 ORIGINAL = "original"
 

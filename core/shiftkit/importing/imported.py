@@ -63,7 +63,10 @@ def _recipe(reading: Reading, catalog: Catalog) -> Recipe:
         "other_keys": [*reading.others],
     }
     backbone = reading.spec.model_copy(update={"cut": reading.halves.cut.model_copy(update=keys)})
-    model = {"backbone": backbone.model_dump(exclude_none=True), "head": {"use": "linear"}}
+    # Named with their packages, since another plugin may have taken either name.
+    table = backbone.model_dump(exclude_none=True)
+    table["use"] = catalog.named_by(backbone, backbone.use)
+    model = {"backbone": table, "head": {"use": "shiftkit:linear"}}
     # The manifest has the whole of the preprocessing.
     data = {"image_size": reading.preprocessing.size}
     return Recipe.parse({"model": model, "data": data}, catalog)

@@ -47,7 +47,7 @@ class _Misfit(ShiftkitError):
 
 def read_module(module: nn.Module, described: Description, catalog: Catalog) -> Reading:
     """`module` must also be lent."""
-    spec = catalog.part("module")()
+    spec = catalog.part("shiftkit:module")()
     assert isinstance(spec, NetworkSpec)
     network, usual = spec.load_class().lent(), None
     for library in _libraries(catalog):
