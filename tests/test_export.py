@@ -105,15 +105,12 @@ def test_onnx_gives_the_runs_answers_by_its_own_metadata(adapted, photos, cli):
     assert b"site-packages" not in Path("model.onnx").read_bytes()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "recipe",
     [
-        "s-iprompts",
-        *(
-            pytest.param(each, marks=pytest.mark.slow)
-            for each in ("dualprompt", "l2p", "s-liprompts", "dapl", "shot-open", "ranpac", "ape")
-        ),
-        pytest.param("source-only-digits", marks=pytest.mark.slow),
+        *("s-iprompts", "s-liprompts", "dualprompt", "l2p", "dapl"),
+        *("shot-open", "ranpac", "ape", "source-only-digits"),
     ],
 )
 def test_onnx_has_prompts_routing_and_ensembles(recipe, train, source, target, third, tasks):
@@ -154,6 +151,18 @@ def test_a_state_dict_has_the_checkpoints_own_keys(name, adapted, photos):
     assert wrapper["loss"].weight.tolist() == [1, 9, 9]
     assert agree(answers(wrapper["net"].eval(), pixels(photos)), of_the_run(adapted, photos))
     assert agree(of_the_run(shiftkit.load(name, **TINY), photos), of_the_run(adapted, photos))
+
+
+def test_each_site_gets_a_state_dict_and_a_bundle_keeps_them_all(adapted, photos, target):
+    first = shiftkit.adapt(adapted, photos, site="a", **BRIEFLY)
+    run = shiftkit.adapt(first, target, site="b", **BRIEFLY)
+    paths = shiftkit.export(run.folder, format="state-dict", out="model.pt").paths
+    assert {"model.a.pt", "model.b.pt"} <= {path.name for path in paths}
+    for site, images in (("a", photos), ("b", target)):
+        alone = shiftkit.load(f"model.{site}.pt", **TINY)
+        assert agree(of_the_run(alone, images), of_the_run(run.sites[site], images))
+    shiftkit.export(run, format="bundle", out="bundle")
+    assert shiftkit.load("bundle").digest() == run.digest()
 
 
 def test_a_temperature_and_a_prior_go_into_the_last_layer(install, photos):

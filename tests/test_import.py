@@ -278,6 +278,8 @@ def test_a_module_is_adapted_and_restored_and_never_changed(photos, cli):
     assert "module=YourClass()" in cli("evaluate", "new", photos)[2]
     with pytest.raises(ShiftkitError, match="no layer 'out'"):
         shiftkit.load("new", module=nn.Linear(1, 1))
+    with pytest.raises(ShiftkitError, match="do not fit it"):
+        shiftkit.load("new", module=Own(channels=1))
     with pytest.raises(ShiftkitError, match="Give --mean and --std"):
         shiftkit.load(module, classes=ORDER, image_size=32)
 

@@ -48,11 +48,18 @@ def _checked_state(run: Any) -> tuple[dict[str, Tensor], float]:
     member, *others = run.as_module().members
     _require_expressible(run, member, others)
     backbone, images = member.parts["backbone"], probe_images(PROBES, run.preprocessing)
-    network = backbone.as_classifier(*last_layer(member, backbone.width))
+    try:
+        weight, bias = last_layer(member, backbone.width)
+    except LookupError:
+        _refuse("its predictor looks at more than the backbone's output")
+    network = backbone.as_classifier(weight, bias)
     if network is None:
         _refuse(f"no library has a class for the backbone '{backbone.spec.use}' with a linear head")
     given = backbone.probabilities_in(network.eval()(backbone.normalised(images)))
-    difference = (given - member(images)).abs().max().item()
+    # A confident model can hide a fault on those images, so the layer is also tried alone.
+    features = _features(weight, seed=1)
+    alone = (features @ weight.T + bias).softmax(1) - member.after_backbone(features)[1]
+    difference = torch.cat([given - member(images), alone]).abs().max().item()
     if not difference <= TOLERANCE:
         _refuse(
             "what follows the backbone does not fold into the network's own last layer "
@@ -77,9 +84,7 @@ def last_layer(member: Any, width: int) -> tuple[Tensor, Tensor]:
     weight, bias = torch.cat(slopes), bias.detach()
     if "predictor" not in member.parts:
         return weight, bias
-    # Features that move the logits by about 1, so that no probability underflows.
-    noise = torch.randn(32, width, generator=torch.Generator().manual_seed(0))
-    logits, answers = member.after_backbone(noise / weight.norm(dim=1).mean())
+    logits, answers = member.after_backbone(_features(weight, seed=0))
     given, made = (
         each - each.mean(1, keepdim=True) for each in (logits.double(), answers.double().log())
     )
@@ -87,6 +92,12 @@ def last_layer(member: Any, width: int) -> tuple[Tensor, Tensor]:
     scale = (moved * made).sum() / moved.square().sum()
     shift = (made - scale * given).mean(0)
     return (scale * weight).float(), (scale * bias + shift).float()
+
+
+def _features(weight: Tensor, seed: int) -> Tensor:
+    """Random ones that move the logits by about 1, so that no probability underflows."""
+    noise = torch.randn(32, weight.shape[1], generator=torch.Generator().manual_seed(seed))
+    return noise / weight.norm(dim=1).mean()
 
 
 def _require_expressible(run: Any, member: Any, others: list[Any]) -> None:

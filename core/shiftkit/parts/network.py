@@ -75,7 +75,13 @@ class Network[S: NetworkSpec](Backbone[S]):
                 "this run was made from a Python module, whose code it does not hold. Open it in "
                 "Python, with shiftkit.load(run, module=YourClass())."
             )
-        return copy.deepcopy(module).to("cpu", torch.float32).requires_grad_()
+        try:
+            return copy.deepcopy(module).to("cpu", torch.float32).requires_grad_()
+        except (RuntimeError, TypeError) as error:
+            raise ShiftkitError(
+                f"the module cannot be copied ({str(error)[:200]}). Give the network inside it, "
+                "or a new instance with its weights loaded."
+            ) from error
 
     def __init__(self, spec: S, setup: Setup) -> None:
         super().__init__(spec, setup)
@@ -111,7 +117,13 @@ class Network[S: NetworkSpec](Backbone[S]):
         return scores.clamp_min(1e-30).log() if self.cut.gives_probabilities else scores
 
     def load_state_dict(self, state: Mapping[str, Any], *rest: Any, **options: Any) -> Any:
-        return super().load_state_dict(with_versions(state, self), *rest, **options)
+        try:
+            return super().load_state_dict(with_versions(state, self), *rest, **options)
+        except RuntimeError as error:
+            if self.borrows:
+                reason = str(error).splitlines()[1].strip()[:200]
+                refuse("module", f"the run's weights do not fit it ({reason}). Give its own class.")
+            raise
 
     def whole(self) -> nn.Module:
         """A copy of the classifier with its last layer back, whose weights are not the head's."""
