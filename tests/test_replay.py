@@ -47,9 +47,11 @@ def test_steps_differ_by_a_number_or_a_tensor_and_not_by_its_values():
 
 def longer(recipe):
     stages = shiftkit.check(recipe).recipe.stages
-    return {f"stages.{name}.steps": 24 for name in stages if stages[name].losses} | {
-        f"stages.{name}.epochs": 100 for name in stages if stages[name].losses
-    }
+    return (
+        {"cuda_graphs": True}
+        | {f"stages.{name}.steps": 24 for name in stages if stages[name].losses}
+        | {f"stages.{name}.epochs": 100 for name in stages if stages[name].losses}
+    )
 
 
 @pytest.fixture

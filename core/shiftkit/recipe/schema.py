@@ -255,7 +255,7 @@ class Recipe(Table):
     seed: int = 0
     device: str = "auto"
     precision: Literal["auto", "fp32", "bf16"] = "auto"
-    cuda_graphs: bool = True
+    cuda_graphs: bool = False
     fast: bool = False
     metric: Literal["accuracy", "balanced_accuracy"] = "accuracy"
     data: Data = Field(default_factory=Data)
