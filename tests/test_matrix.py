@@ -16,21 +16,20 @@ from shiftkit.engine.model import Model
 from shiftkit.parts import Labels
 from shiftkit.recipe.usage import place_of
 from shiftkit_ldaucid.gmm import denoiser
-from support import TINY_CLIP, weights
+from support import TINY_CLIP, built, events, feature_rows, weights
+from tiny_diffusion import WIDTHS, tiny_pipeline
 
 PAGE = Path(__file__).parents[1] / "docs" / "mixing.md"
 KINDS = ("prompt", "router", "pseudo_labeler", "memory", "sampler", "alignment")
 PAPERS = (
     *("shot", "ape", "ldaucid", "conda", "ebtsa"),
-    *("dualprompt", "s-iprompts", "s-liprompts", "dapl"),
+    *("dualprompt", "s-iprompts", "s-liprompts", "dapl", "t2i-adapter"),
 )
 PARTS = {
     name: spec
     for plugin in shiftkit.plugins()
     for name, spec in plugin.parts.items()
     if spec.kind in KINDS and plugin.distribution == "shiftkit"
-    # An image generator comes with stages of its own, so it is added to a recipe, not swapped in.
-    if plugin.name != "t2i"
 }
 # Options that make a part small, or let it act on a model that has learnt next to nothing.
 TINY_TEACHER = {"clip": TINY_CLIP, "threshold": 0}
@@ -38,6 +37,8 @@ OPTIONS = {
     "adversarial": {"hidden": 16},
     "entropy-threshold": {"threshold": 2},
     "langevin": {"latent": False, "steps": 2},
+    "rendered": {"size": 20},
+    "small-denoiser": {"widths": [16, 16], "steps": 2},
     "zero-shot": TINY_TEACHER,
 }
 # The only refusals that are allowed: what the message says, and the reason in the mathematics.
@@ -45,8 +46,12 @@ REASONS = {
     "needs a backbone that takes text": "A vision transformer has no text tower to prompt.",
     r"model\.prompts\.image: nothing reads it": "The head reads one text, and already has it.",
     "mixes images with features": "Mixup and the backbone take images, and it keeps features.",
+    "there is no part 'head'": "It models a classifier's features, and the recipe has none.",
     "to be 'feature-queue'": "The slot holds where chains ended, which are features of no image.",
-    "'langevin' draws no rows": "The slot needs draws with classes, and an energy has no classes.",
+    "draws no rows|'classes' shows none": "The slot needs draws with classes, and it has none.",
+    "moves no features": "The predictor moves features, and it models images.",
+    "to be a (denoiser|diffusion)": "The slot needs a network that removes noise from images.",
+    "name what trains": "It is frozen, and the slot is all that the recipe trains.",
     "compares row with row": "It compares two views of one image, and these streams hold others.",
 }
 
@@ -99,6 +104,19 @@ def reason_against(swap):
     return None
 
 
+def options_of(part):
+    """Published weights give way to tiny ones."""
+    if part == "stable-diffusion":
+        return {"weights": tiny_pipeline(), "steps": 2, "size": 16}
+    if part == "t2i-adapter":
+        from diffusers import T2IAdapter
+
+        torch.manual_seed(0)
+        T2IAdapter(in_channels=1, channels=WIDTHS, downscale_factor=2).save_pretrained("published")
+        return {"weights": "published"}
+    return OPTIONS.get(part, {})
+
+
 def muted(kind, part):
     """Methods that take away what a part contributes, and leave the rest of the run as it is."""
     forward = part.forward
@@ -127,7 +145,7 @@ def muted(kind, part):
 
 @pytest.fixture
 def outcome(train, source, target, third, tasks, monkeypatch):
-    """A swapped recipe's predictions after a few steps, with the new part or with it muted."""
+    """Predictions, or with no classifier losses, after a few steps with a part or with it muted."""
 
     def outcome(swap, mute):
         recipe, kind, changes = original(swap.recipe), PARTS[swap.part].kind, swap.changes()
@@ -142,25 +160,30 @@ def outcome(train, source, target, third, tasks, monkeypatch):
             quick |= {f"streams.{name}.batch_size": 16} if stream.batch_size else {}
         for name, spec in plan.recipe.parts.items():
             if f"parts.{name}" in plan.supplied:
-                quick[f"parts.{name}"] = plan.supplied[f"parts.{name}"] | OPTIONS.get(spec.use, {})
+                quick[f"parts.{name}"] = plan.supplied[f"parts.{name}"] | options_of(spec.use)
             elif spec.use == "entropy-threshold":
                 quick[f"parts.{name}.threshold"] = OPTIONS[spec.use]["threshold"]
         for name, stage in plan.recipe.stages.items():
             rates = {part: max(rate, 0.01) for part, rate in stage.train.items()}
-            if mute and kind == "prompt":
+            if mute and swap.slot in rates and (kind == "prompt" or not recipe.model.head):
                 rates[swap.slot] = 1e-30
             quick[f"stages.{name}.train"] = rates
 
         def begin_episode(model, episode, begin=Model.begin_episode):
             begin(model, episode)
             part = model.parts[swap.slot]
-            if mute and not hasattr(part, "is_muted"):
+            if mute and recipe.model.head and not hasattr(part, "is_muted"):
                 vars(part).update(muted(kind, part), is_muted=True)
+            elif mute and not (recipe.model.head or part.spec.learns):
+                for each in part.unet.parameters():
+                    each.data.zero_()
 
         with monkeypatch.context() as patch:
             patch.setattr(Model, "begin_episode", begin_episode)
             run = train(swap.recipe, set=changes | quick, **data)
-            return run.predict(target, progress=False).probabilities
+        if not recipe.model.head:
+            return torch.tensor([*events(run, "train")[-1]["losses"].values()])
+        return run.predict(target, progress=False).probabilities
 
     return outcome
 
@@ -258,6 +281,13 @@ def test_a_swapped_in_pool_learns_its_keys(train):
         return weights(run)["0.context.keys"]
 
     assert not torch.allclose(keys(0.01), keys(1e-30))
+
+
+def test_a_whole_set_labeler_does_not_take_made_up_rows_for_one_image():
+    model = built("shot-digits")
+    rows = feature_rows(model, torch.randn(6, 256), start=-1)
+    model.parts["clusters"].fit(rows)
+    assert model.parts["clusters"](next(rows.views())).weight.tolist() == [0, 1, 1, 1, 1, 1]
 
 
 def test_the_gmm_moves_features_to_their_posterior_mean():

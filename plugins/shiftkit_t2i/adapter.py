@@ -11,11 +11,11 @@ from PIL.Image import Image
 from torch import Tensor
 
 from shiftkit import ShiftkitError
-from shiftkit.parts import Batch, Sampler, Setup, View
+from shiftkit.parts import Batch, Pretrained, Sampler, Setup, View
 from shiftkit_t2i.conditions import Condition, conform
 from shiftkit_t2i.diffusion import Denoiser, Features
 from shiftkit_t2i.pictures import grid
-from shiftkit_t2i.published import load_adapter
+from shiftkit_t2i.published import WEIGHTS, fetch, load_adapter, weights_file
 from shiftkit_t2i.specs import AdapterSpec
 
 # Large images take long to sample, and fewer fit across a page.
@@ -75,6 +75,8 @@ class Adapter(Sampler[AdapterSpec]):
         if spec.weights:
             self.network = load_adapter(spec.weights)
             require_fit(self.network, spec.weights, denoiser)
+            file = weights_file(fetch(spec.weights, WEIGHTS))
+            self.pretrained = Pretrained(spec.weights, file, on_hub=False)  # the run stores it
         else:
             channels = self.condition().spec.map_channels()
             widths = denoiser.unet.config.block_out_channels

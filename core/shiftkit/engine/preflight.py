@@ -59,7 +59,12 @@ def check_trainable(plan: Plan, model: Model) -> None:
 
     changed = parts_changed(recipe) | model.finished
     for name, spec in recipe.specs().items():
-        if spec.kind in MUST_LEARN and model.parts[name].trainable() and name not in changed:
+        part = model.parts[name]
+        if (
+            spec.kind in MUST_LEARN
+            and part.trainable()
+            and not (name in changed or part.pretrained)
+        ):
             refuse(
                 place_of(recipe, name),
                 f"'{spec.use}' has weights that would stay random. Give "

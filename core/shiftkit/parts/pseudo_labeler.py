@@ -44,7 +44,9 @@ class WholeSetLabeler[S: Spec](PseudoLabeler[S]):
 
     def _look_up(self, index: Tensor) -> Labels:
         found = torch.searchsorted(self.index, index).clamp_max(len(self.index) - 1)
-        return Labels(self.target[found], self.weight[found] * (self.index[found] == index))
+        # Made-up rows all have the index -1, so none of them can be looked up.
+        known = (self.index[found] == index) & (index >= 0)
+        return Labels(self.target[found], self.weight[found] * known)
 
 
 def _describe(labels: Labels, before: Labels, predicted: Tensor) -> Statistics:
