@@ -4,6 +4,7 @@ import argparse
 import copy
 import csv
 import json
+import tomllib
 from pathlib import Path
 
 import numpy as np
@@ -247,6 +248,16 @@ def test_adapting_a_checkpoint_makes_a_run_that_stands_alone(network, photos):
     assert torch.allclose(again.predict(photos).probabilities, after, atol=1e-5)
     shiftkit.adapt("moved/original", photos, out="moved", overwrite=True, **BRIEFLY)
     assert same("moved/original", photos, before)
+
+
+def test_class_shares_reach_the_recipe(network, photos, cli):
+    adapt = ["adapt", "model.pt", photos, *TINY_FLAGS, "--out", "new", "--shares"]
+    assert "Did you mean 'post'?" in cli(*adapt, "pots=0.9")[2]
+    assert "write CLASS=SHARE" in cli(*adapt, "0.9,0.1")[2]
+    assert "no part of the recipe 'shot'" in cli(*adapt, "post=0.9", "--recipe", "shot")[2]
+    assert cli(*adapt, "Post=0.9, bar=5%")[0] == 0
+    parts = tomllib.loads(Path("new/recipe.toml").read_text())["parts"]
+    assert {"post": 0.9, "bar": 0.05} in [part.get("shares") for part in parts.values()]
 
 
 def test_a_refused_adaptation_leaves_nothing_behind(network, photos):

@@ -1,6 +1,6 @@
 """`adapt`: a source-free recipe, run from any model."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from shutil import copytree, ignore_patterns, rmtree
@@ -19,6 +19,7 @@ from shiftkit.models import AnyModel, open_model
 from shiftkit.progress import Progress
 from shiftkit.recipe import files
 from shiftkit.recipe.plan import Assignments
+from shiftkit.recipe.shares import read_shares, with_shares
 from shiftkit.runs.folder import OWN_FOLDER, RunFolder, replacing
 
 if TYPE_CHECKING:
@@ -36,6 +37,7 @@ def adapt(
     out: PathLike | None = None,
     site: str | None = None,
     source: PathLike | None = None,
+    shares: Mapping[str, float] | str | None = None,
     recipe: PathLike = DEFAULT_RECIPE,
     test: PathLike | Sequence[PathLike] | None = None,
     set: Assignments = (),
@@ -56,9 +58,11 @@ def adapt(
         raise ShiftkitError("--resume needs --out, the folder of the run that stopped.")
     folder = RunFolder.unused("adapted") if out is None else RunFolder(Path(out))
     folder.check_free(overwrite, resume)
-    files.locate(recipe, installed())
+    path = files.locate(recipe, installed())
     shown = Progress(progress)
     start = open_model(model, described, device or "auto", shown, images)
+    if shares:
+        set = with_shares(set, read_shares(shares, start.classes), path, installed())
 
     from shiftkit.importing import opening
     from shiftkit.importing.imported import Imported

@@ -36,6 +36,10 @@ def adapt(
     source: Annotated[
         Path | None, Option(metavar="PATH", help="With --site: a few images of the model's source.")
     ] = None,
+    shares: Annotated[
+        str | None,
+        Option(metavar="CLASS=SHARE,...", help="The classes' shares of IMAGES, if you know them."),
+    ] = None,
     recipe: Annotated[
         str, Option(metavar="NAME", help="A recipe that needs no source, by name or path.")
     ] = DEFAULT_RECIPE,
@@ -55,6 +59,7 @@ def adapt(
         out=out,
         site=site,
         source=source,
+        shares=shares,
         recipe=recipe,
         test=test or None,
         set=assignments or (),
