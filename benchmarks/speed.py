@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from fast import listed
 from PIL import Image
 from processes import Cost, print_row, python, settings, shiftkit
 
@@ -52,13 +53,14 @@ def ours(options, row, *arguments):
 
 
 def source_model(options, architecture, size, domain):
-    """Trained once, for every row to start from."""
+    """Trained once, on 20 images of each class, for every row to start from."""
     run = options.work / f"{domain}-{architecture}-{size}{'-untrained' * options.untrained}"
     if not (run / "metrics.json").exists():
+        source = listed(options.data / "office31" / domain, options.work, each=20)
         changes = {"stages.source.epochs": options.source_epochs, "stages.source.keep_best": 0}
         changes |= {"model.backbone.pretrained": not options.untrained, "data.holdout": 0}
         shiftkit(
-            *("run", "source-only", "--source", options.data / "office31" / domain, "--out", run),
+            *("run", "source-only", "--source", source, "--out", run),
             *("--backbone", f"{architecture}.tv_in1k", "--image-size", size, "--overwrite"),
             *("--device", options.device, *settings(changes)),
         )
@@ -171,23 +173,36 @@ def compare(options):
                 print_row(case, row, peer, *ratios(results[case, peer], own))
 
 
+def usual_rows(options):
+    """Without instructions for it, bf16 is far slower than fp32, and our default is fp32."""
+    ask = (
+        "from shiftkit.engine.device import *;"
+        f"print(choose_precision('auto', choose_device({options.device!r})))"
+    )
+    return list(ROWS) if "bf16" in python("-c", ask).output else ["plain", "ours", "fast"]
+
+
 def main():
     parser = argparse.ArgumentParser(
         description=__doc__, epilog="Other flags go to `shiftkit run`."
     )
     parser.add_argument("data", type=Path, help="the folder that docs/results.md describes")
     parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES)[:3])
-    parser.add_argument("--rows", nargs="+", choices=ROWS, default=list(ROWS))
+    parser.add_argument(
+        "--rows", nargs="+", choices=ROWS, help="by default, those that suit DEVICE"
+    )
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--epochs", type=int, help="for every row; by default, the papers'")
-    parser.add_argument("--source-epochs", type=int, default=3, help="for SHOT's source model")
+    parser.add_argument("--source-epochs", type=int, default=5, help="for SHOT's source model")
     parser.add_argument("--workers", type=int, help="for the plain loops; by default, the peers'")
     parser.add_argument("--untrained", action="store_true", help="random weights: times only")
     parser.add_argument("--work", type=Path, help="keeps source models and photos for next time")
     options, extra = parser.parse_known_args()
     with tempfile.TemporaryDirectory() as scratch:
         options.extra, options.work = extra, options.work or Path(scratch)
+        options.work.mkdir(exist_ok=True)
+        options.data, options.rows = options.data.resolve(), options.rows or usual_rows(options)
         compare(options)
 
 
