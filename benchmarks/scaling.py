@@ -27,10 +27,11 @@ def measure(name, source, images, out):
     """The process's cost, and the seconds of its stages, each cut to one epoch."""
     if name == "predict":
         return shiftkit("predict", source, images, "--out", f"{out}.csv"), None
-    changes = settings({"stages.adapt.epochs": 1, "stages.adapt.steps": False})
+    stages = ("adapt", "balance") if name == "safe" else ("adapt",)
+    changes = settings({f"stages.{stage}.epochs": 1 for stage in stages})
     cost = shiftkit("run", name, "--from", source, "--target", images, "--out", out, *changes)
-    stages = json.loads((out / "metrics.json").read_text())["stages"]
-    return cost, sum(each["seconds"] for each in stages if each["stage"] != "start")
+    records = json.loads((out / "metrics.json").read_text())["stages"]
+    return cost, sum(each["seconds"] for each in records if each["stage"] != "start")
 
 
 def main():

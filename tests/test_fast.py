@@ -123,6 +123,14 @@ def test_early_layers_keep_their_weights_and_take_the_targets_statistics(shot):
     assert not {"bn1.weight", "layer1.0.conv1.weight"} & moved
 
 
+def test_frozen_statistics_stay_frozen_below_the_cut_too(shot):
+    source = weights(shot({"stages.adapt.epochs": 0}), "backbone")
+    adapted = weights(shot(FAST | {"stages.adapt.freeze_statistics": True}), "backbone")
+    assert identical(
+        *({k: v for k, v in each.items() if "running" in k} for each in (source, adapted))
+    )
+
+
 def test_more_epochs_cost_no_more_passes_through_the_early_layers(shot, monkeypatch):
     whole = spy(monkeypatch, Model, "encode", lambda _, images, *rest: len(images))
     early = spy(monkeypatch, Cut, "early", lambda _, images: len(images))

@@ -12,7 +12,7 @@ from shiftkit.data.pool import Pool
 from shiftkit.data.store import room_for
 from shiftkit.engine.draws import PoolDraw, SamplerDraw
 from shiftkit.engine.model import Model
-from shiftkit.engine.normalisers import replace_statistics, with_running_statistics
+from shiftkit.engine.normalisers import replace_statistics
 from shiftkit.engine.rows import Rows
 from shiftkit.engine.step import Step
 from shiftkit.engine.view import HIDDEN, QUERY, View
@@ -108,7 +108,8 @@ class Shortcuts:
             model.cut = cut = model.cut_after(stage.freeze_share)
             assert cut is not None
             reseed(*self.place, "hidden")
-            layers = list(dict.fromkeys(with_running_statistics(cut.before)))
+            layers = [each for each in model.batch_norms if each in cut.before]
+            layers = [] if stage.freeze_statistics else layers
             replace_statistics(layers, partial(self._store_hidden, cut.early))
             model.changed(["backbone"])
 
