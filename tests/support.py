@@ -120,7 +120,16 @@ def gradients_by_loss(monkeypatch):
 
 def small_backbone(recipe):
     """Changes that give a recipe the least backbone that it can work with."""
-    model = shiftkit.check(recipe).recipe.model
+    original = shiftkit.check(recipe).recipe
+    teachers = {
+        f"parts.{name}.clip": TINY_CLIP
+        for name, part in original.parts.items()
+        if part.use == "zero-shot" and part.clip != "backbone"
+    }
+    return teachers | _least_backbone(original.model)
+
+
+def _least_backbone(model):
     if model.backbone.use == "clip":
         return {"model.backbone": TINY_CLIP, "data.image_size": 32}
     if model.prompts:
