@@ -23,14 +23,15 @@ function shortcuts(names) {
 // A browser may refuse storage to a local file. Closing the page then still asks first.
 function recall() {
   try {
-    Object.assign(labels, JSON.parse(localStorage.getItem(storage)));
+    const kept = JSON.parse(localStorage.getItem(storage));
+    rows.forEach((row, place) => (labels[place] = kept?.[row.path] ?? row.label));
   } catch {}
 }
 
 function remember() {
   try {
     const kept = JSON.parse(localStorage.getItem(storage));
-    localStorage.setItem(storage, JSON.stringify({ ...kept, [at]: labels[at] }));
+    localStorage.setItem(storage, JSON.stringify({ ...kept, [rows[at].path]: labels[at] }));
   } catch {}
 }
 

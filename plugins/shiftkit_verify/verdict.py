@@ -133,7 +133,7 @@ def _right(sample: Sample, said: Counts, labels: Counts, picked: NDArray[np.bool
         hits, tries = (sample.by_class(said[rows & each]) for each in (right, known))
         return (hits + prior) / (tries + 1)
 
-    overall = right.sum() / max(known.sum(), 1)
+    overall = np.array(right.sum() / max(int(known.sum()), 1))
     unseen = sample.by_class(said[~known])
     return sample.by_class(said[right]) + unseen * rate(~picked, prior=rate(picked, overall))
 

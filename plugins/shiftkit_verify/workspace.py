@@ -105,7 +105,7 @@ def _ask(study: Study, folder: Folder, out: Path, rounds: int, labels: Counts) -
     if not request.csv.exists():
         write_labels(request.csv, [(item.path, item.label) for item in items])
     if rounds > 1 or not request.page.exists():
-        identity = json.dumps([study.classes, [each.content for each, _ in ordered]])
+        identity = json.dumps([study.classes, sorted(each.content for each, _ in ordered)])
         write_page(request.page, items, list(choices(study).values()), request.saved_as, identity)
     return request
 
