@@ -58,11 +58,11 @@ def adapt(
         raise ShiftkitError("--resume needs --out, the folder of the run that stopped.")
     folder = RunFolder.unused("adapted") if out is None else RunFolder(Path(out))
     folder.check_free(overwrite, resume)
-    path = files.locate(recipe, installed())
+    files.locate(recipe, installed())
     shown = Progress(progress)
     start = open_model(model, described, device or "auto", shown, images)
     if shares:
-        set = with_shares(set, read_shares(shares, start.classes), path, installed())
+        set = with_shares(set, read_shares(shares, start.classes), api.check(recipe))
 
     from shiftkit.importing import opening
     from shiftkit.importing.imported import Imported

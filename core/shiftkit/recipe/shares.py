@@ -2,13 +2,10 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 
 from shiftkit.data.classes import class_key, class_numbers
-from shiftkit.discovery.catalog import Catalog
 from shiftkit.errors import did_you_mean, refuse
-from shiftkit.recipe import files
-from shiftkit.recipe.plan import Assignments
+from shiftkit.recipe.plan import Assignments, Plan
 
 
 def read_shares(shares: Mapping[str, float] | str, classes: Sequence[str]) -> dict[str, float]:
@@ -31,21 +28,14 @@ def read_shares(shares: Mapping[str, float] | str, classes: Sequence[str]) -> di
     return found
 
 
-def with_shares(
-    assignments: Assignments, shares: Mapping[str, float], recipe: Path, catalog: Catalog
-) -> Assignments:
-    """`assignments`, after one for each part of the recipe that has the option `shares`."""
-    parts = files.read_extended(recipe, catalog).get("parts", {})
-    keys = [
-        f"parts.{name}.shares"
-        for name, part in parts.items()
-        if isinstance(part, dict) and "use" in part
-        if "shares" in catalog.part(part["use"]).model_fields
-    ]
+def with_shares(assignments: Assignments, shares: Mapping[str, float], plan: Plan) -> Assignments:
+    """`assignments`, after one for each part of the plan that has the option `shares`."""
+    parts = plan.recipe.parts.items()
+    keys = [f"parts.{name}.shares" for name, spec in parts if "shares" in type(spec).model_fields]
     if not keys:
-        refuse("--shares", f"no part of the recipe '{recipe.stem}' takes them. Remove it.")
+        refuse("--shares", f"no part of the recipe '{plan.name}' takes them. Remove it.")
     if isinstance(assignments, Mapping):
-        return {**dict.fromkeys(keys, dict(shares)), **assignments}
+        return {**{key: dict(shares) for key in keys}, **assignments}
     table = ", ".join(f"{json.dumps(k, ensure_ascii=False)} = {v}" for k, v in shares.items())
     others = [assignments] if isinstance(assignments, str) else assignments
     return [*(f"{key}={{ {table} }}" for key in keys), *others]
