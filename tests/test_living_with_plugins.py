@@ -263,6 +263,20 @@ def test_a_file_can_use_the_hooks_and_reaches_child_processes(cli):
     assert subprocess.run(child, cwd=Path.cwd().parent, capture_output=True).returncode == 0
 
 
+def test_a_sweep_knows_a_file_again_until_it_is_edited(source, target):
+    changes = {"source": str(source), "target": str(target), "set": ["model.head.use=own"]}
+    Path("light.py").write_text(
+        offering("own").replace("= name", "= name; implementation = 'light:X'")
+    )
+    shiftkit.add_plugin("light.py")
+    first = shiftkit.fingerprint("shot-digits", **changes)
+    script = f"import shiftkit; print(shiftkit.fingerprint('shot-digits', **{changes}), end='')"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == first
+    Path("light.py").write_text(Path("light.py").read_text() + "# edited")
+    shiftkit.add_plugin("light.py")
+    assert shiftkit.fingerprint("shot-digits", **changes) != first
+
+
 def test_a_broken_file_stops_the_command(cli):
     Path("mine.py").write_text("\n1 / 0")
     assert cli("check", "demo", "--plugin", "mine.py")[::2] == (

@@ -100,7 +100,7 @@ def _known(copy: Path | None) -> list[dict[str, Any]]:
         }
         for plugin in shiftkit.plugins()
     ]
-    absent = {"installed": False, "version": None, "error": None, "commands": []}
+    absent: dict[str, Any] = {"installed": False, "version": None, "error": None, "commands": []}
     return here + [entry | absent for entry in entries.values()]
 
 

@@ -21,7 +21,7 @@ def recipe_schema(catalog: Catalog) -> JsonSchemaValue:
     parts = {page.name: catalog.part(page.name) for page in describe_all(catalog)}
     named: list[type[Table]] = [*dict.fromkeys(parts.values()), *SCHEDULES.values()]
     slots = {base for spec in parts.values() for base in spec.__mro__ if _is_slot(base)}
-    tables = [Recipe, *named, *sorted(slots, key=lambda base: base.__name__)]
+    tables: list[type[Table]] = [Recipe, *named, *sorted(slots, key=lambda base: base.__name__)]
     references, whole = models_json_schema(
         [(table, "validation") for table in tables], schema_generator=OptionSchemas
     )

@@ -2,7 +2,7 @@
 
 import os
 import sys
-from importlib.util import find_spec
+from importlib.util import find_spec, module_from_spec, spec_from_file_location
 from pathlib import Path
 from types import ModuleType
 
@@ -31,8 +31,10 @@ def execute(path: Path) -> ModuleType:
     name = path.stem.replace(".", "_")
     while not _is_free(name, path):
         name += "_"
-    module = sys.modules[name] = ModuleType(name)
-    module.__file__ = str(path)
+    spec = spec_from_file_location(name, path)
+    assert spec is not None
+    module = sys.modules[name] = module_from_spec(spec)
+    # The usual loader would leave a __pycache__, which can miss an edit made within a second.
     exec(compile(path.read_bytes(), path, "exec"), vars(module))
     return module
 
