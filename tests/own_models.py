@@ -49,7 +49,7 @@ def write_photos(folder):
     for number in range(12):
         blobs = Image.fromarray(random.integers(0, 256, (4, 5, 3), dtype=np.uint8))
         (folder / ORDER[number % 3]).mkdir(exist_ok=True)
-        size = [(90, 60), (50, 77), (64, 64), (301, 240)][number % 4]
+        size = [(90, 60), (50, 77), (64, 64), (331, 240)][number % 4]
         blobs.resize(size).save(folder / ORDER[number % 3] / f"{number}.png")
     return folder
 

@@ -43,6 +43,7 @@ def metadata(run: Any) -> dict[str, str]:
         "resize_to": own.stored_size,
         "interpolation": own.interpolation,
         "size": own.size,
+        "rounding": own.rounding,
         "mean": own.mean,
         "std": own.std,
     }

@@ -16,15 +16,19 @@ def preprocessing_like(processor: Any) -> Preprocessing | None:
     """None unless it gives the processor's own pixels: classes read the settings differently."""
     if not (getattr(processor, "do_resize", False) and getattr(processor, "size", None)):
         return None
-    noise = np.random.default_rng(0).integers(0, 256, (30, 45, 3), dtype=np.uint8)
-    image = Image.fromarray(noise).resize((540, 360), Image.Resampling.NEAREST)
-    theirs = processor(image, return_tensors="pt")["pixel_values"]
-    if theirs.ndim != 4:
+    random = np.random.default_rng(0)
+    # Several shapes, since whether a crop is a pixel off depends on the margin.
+    images = [
+        Image.fromarray(random.integers(0, 256, (30, 45, 3), dtype=np.uint8)).resize((width, 360))
+        for width in (360, 401, 452, 483, 539, 577, 618, 655)
+    ]
+    theirs = [processor(image, return_tensors="pt")["pixel_values"] for image in images]
+    if theirs[0].ndim != 4 or len({each.shape for each in theirs}) > 1:
         return None
-    guess = _from_settings(processor, *theirs.shape[2:])
+    guess = _from_settings(processor, *theirs[0].shape[2:])
     mean, std = (torch.tensor(values).view(-1, 1, 1) for values in (guess.mean, guess.std))
-    difference = (as_input([image], guess) - (theirs * std + mean)).abs().mean()
-    return guess if 255 * difference < MOST_MEAN_DIFFERENCE else None
+    differences = (as_input(images, guess) - (torch.cat(theirs) * std + mean)).abs()
+    return guess if 255 * differences.mean((1, 2, 3)).max() < MOST_MEAN_DIFFERENCE else None
 
 
 def _from_settings(processor: Any, height: int, width: int) -> Preprocessing:
@@ -45,4 +49,5 @@ def _from_settings(processor: Any, height: int, width: int) -> Preprocessing:
         crop=crop_share(side, max(side, resized)),
         resize="crop" if shortest else "squash",
         interpolation=Image.Resampling(processor.resample).name.lower(),
+        rounding="down",
     )

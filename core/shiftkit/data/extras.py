@@ -11,7 +11,7 @@ from shiftkit.data.images import decode_into
 from shiftkit.data.listing import Images, Listing, PathOrImage, list_images
 from shiftkit.data.lists import resolve
 from shiftkit.data.metadata import Record, heading
-from shiftkit.data.preprocessing import Preprocessing, centre_offset
+from shiftkit.data.preprocessing import Preprocessing
 from shiftkit.data.store import allocate, as_images
 from shiftkit.errors import ShiftkitError, did_you_mean, some_of
 from shiftkit.recipe.schema import Data
@@ -99,7 +99,7 @@ def read_centres(images: Sequence[PathOrImage], preprocessing: Preprocessing) ->
         named = some_of((f"{images[at]}: {reason}" for at, reason in faults.items()), 3)
         raise ShiftkitError(f"{len(faults)} files cannot be read ({named}). Mend or remove them.")
     height, width = preprocessing.size
-    top, left = map(centre_offset, preprocessing.stored_size, preprocessing.size, strict=True)
+    top, left = map(preprocessing.centre_offset, preprocessing.stored_size, preprocessing.size)
     return as_images(pixels)[..., top : top + height, left : left + width]
 
 

@@ -14,7 +14,7 @@ from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 from pillow_heif import register_heif_opener
 
 from shiftkit.data.listing import list_images
-from shiftkit.data.preprocessing import Preprocessing, centre_offset
+from shiftkit.data.preprocessing import Preprocessing
 from shiftkit.errors import ShiftkitError
 from shiftkit.progress import Advance
 
@@ -172,8 +172,8 @@ def _fit(image: Image.Image, frame: Frame, preprocessing: Preprocessing) -> Pixe
     top = left = 0
     if preprocessing.resize == "crop":
         scale = max(height / frame.height, width / frame.width)
-        tall, top = _window(frame.height, scale, height, preprocessing.size[0])
-        wide, left = _window(frame.width, scale, width, preprocessing.size[1])
+        tall, top = _window(frame.height, scale, 0, preprocessing)
+        wide, left = _window(frame.width, scale, 1, preprocessing)
 
     def resized(left: int, top: int, width: int, height: int) -> Image.Image:
         first = frame.place(left * frame.width / wide, top * frame.height / tall)
@@ -192,9 +192,9 @@ def _fit(image: Image.Image, frame: Frame, preprocessing: Preprocessing) -> Pixe
     return np.asarray(kept).reshape(height, width, -1)
 
 
-def _window(side: int, scale: float, stored: int, seen: int) -> tuple[int, int]:
+def _window(side: int, scale: float, axis: int, preprocessing: Preprocessing) -> tuple[int, int]:
     """The resized `side`, and where in it to start storing so that the centres are the same."""
+    stored, seen = preprocessing.stored_size[axis], preprocessing.size[axis]
     resized = max(stored, int(side * scale + 1e-9))
-    return resized, min(
-        centre_offset(resized, seen) - centre_offset(stored, seen), resized - stored
-    )
+    start = preprocessing.centre_offset(resized, seen) - preprocessing.centre_offset(stored, seen)
+    return resized, min(start, resized - stored)

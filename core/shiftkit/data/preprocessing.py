@@ -16,6 +16,8 @@ class Preprocessing:
     crop: float = 1.0  # `size` as a share of `stored_size`
     resize: Literal["crop", "squash"] = "crop"  # keep the proportions, or the whole frame
     interpolation: str = "bilinear"
+    # Where an odd margin puts the centre: as torchvision rounds it, or as transformers does.
+    rounding: Literal["to-even", "down"] = "to-even"
 
     @property
     def channels(self) -> int:
@@ -25,6 +27,10 @@ class Preprocessing:
     def stored_size(self) -> tuple[int, int]:
         height, width = self.size
         return math.floor(height / self.crop), math.floor(width / self.crop)
+
+    def centre_offset(self, whole: int, part: int) -> int:
+        """Exact, so that a checkpoint sees the pixels that it was scored on."""
+        return round((whole - part) / 2) if self.rounding == "to-even" else (whole - part) // 2
 
     def in_words(self, normalised: bool = True) -> str:
         (height, width), (tall, wide) = self.size, self.stored_size
@@ -47,8 +53,3 @@ def crop_share(cropped: int, resized: int) -> float:
     """The `crop` of a Resize(resized) and a CenterCrop(cropped), safe from rounding down."""
     share = cropped / resized
     return share if cropped / share >= resized else share - 1e-9
-
-
-def centre_offset(whole: int, part: int) -> int:
-    """Rounds as torchvision does, so that a checkpoint sees the pixels that it was scored on."""
-    return round((whole - part) / 2)

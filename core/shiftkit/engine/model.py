@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from shiftkit.data.batch import Batch
-from shiftkit.data.preprocessing import Preprocessing, centre_offset
+from shiftkit.data.preprocessing import Preprocessing
 from shiftkit.engine import winograd
 from shiftkit.engine.cut import Cut
 from shiftkit.engine.growth import shapes_of, widened
@@ -182,7 +182,7 @@ class Model:
         height, width = self.preprocessing.size
         if batch.images is None or batch.images.shape[-2:] != self.preprocessing.stored_size:
             return batch
-        top, left = map(centre_offset, batch.images.shape[-2:], (height, width), strict=True)
+        top, left = map(self.preprocessing.centre_offset, batch.images.shape[-2:], (height, width))
         return batch.replace(images=batch.images[..., top : top + height, left : left + width])
 
     def set_training(self, names: Collection[str], normalisers_only: bool = False) -> None:

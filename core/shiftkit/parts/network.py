@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from shiftkit.data.batch import as_float
 from shiftkit.data.images import decode_into
-from shiftkit.data.preprocessing import Preprocessing, centre_offset
+from shiftkit.data.preprocessing import Preprocessing
 from shiftkit.data.store import allocate, as_images
 from shiftkit.errors import ShiftkitError, refuse
 from shiftkit.parts.backbone import Backbone
@@ -226,7 +226,7 @@ def as_input(images: Sequence[Image.Image], preprocessing: Preprocessing) -> Ten
     pixels = allocate(len(images), preprocessing)
     decode_into(pixels, images, preprocessing)
     height, width = preprocessing.size
-    top, left = map(centre_offset, preprocessing.stored_size, (height, width), strict=True)
+    top, left = map(preprocessing.centre_offset, preprocessing.stored_size, preprocessing.size)
     return as_float(as_images(pixels)[..., top : top + height, left : left + width])
 
 
