@@ -58,7 +58,8 @@ def source_code(specs: Iterable[Spec]) -> str:
     for package in packages:
         hashes[package], imported = _package(package)
         packages += sorted(imported - set(packages))
-    return digest(sorted(hashes.items()), list(map(_version, LIBRARIES)))
+    # Without their names, which for a `--plugin` file can differ between processes.
+    return digest(sorted(hashes.values()), list(map(_version, LIBRARIES)))
 
 
 def _modules_of(spec: Spec) -> tuple[str, str]:
