@@ -137,6 +137,7 @@ def simulate(old, new, confidence, truth, trials):
         "a class reported lost": share(lasts, lambda each: bool(each.lost_classes)),
         "labels": round(np.mean([each.labelled for each in lasts])),
         "width": f"{width:.1f}",
+        "random labels for as many disputes": round(ROUNDS[0] * len(truth) / len(order)),
         "random labels for that width": random_labels(old, new, truth, width),
     }
 

@@ -124,8 +124,14 @@ def test_with_two_classes_and_a_vast_folder_it_is_clopper_and_pearsons():
 def test_a_better_label_never_lowers_a_samples_merit(drawn):
     """So a blank that is counted at its worst can only widen the interval."""
     gained, lost = np.nonzero(np.add.outer(*2 * [np.arange(drawn)]) < drawn)
-    assert (merit(gained + 1, lost, drawn) > merit(gained, lost, drawn)).all()
-    assert (merit(gained, lost + 1, drawn) < merit(gained, lost, drawn)).all()
+    for sizes in ((drawn, drawn + 1), (drawn, 10**6)):
+        assert (merit(gained + 1, lost, *sizes) > merit(gained, lost, *sizes)).all()
+        assert (merit(gained, lost + 1, *sizes) < merit(gained, lost, *sizes)).all()
+
+
+def test_a_sample_of_most_of_the_disputes_bounds_the_rest_closely():
+    low, high = net_bounds(25, 21, 0, 50, 60, 0.05)
+    assert 4 - 10 < low < 4 < high < 4 + 10
 
 
 def test_two_rounds_cover_the_gain_with_a_picked_class_and_blanks_that_hide_losses():

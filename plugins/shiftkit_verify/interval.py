@@ -37,7 +37,8 @@ def least_net(gained: int, lost: int, drawn: int, population: int, error: float)
     """The least net under which a sample this favourable has a chance above `error`."""
     counts = np.arange(drawn + 1)[:, None]
     gains, losses = np.nonzero(counts + counts.T <= drawn)  # every possible sample
-    as_good = merit(gains, losses, drawn) >= merit(np.array(gained), np.array(lost), drawn)
+    seen = merit(np.array(gained), np.array(lost), drawn, population)
+    as_good = merit(gains, losses, drawn, population) >= seen
     gains, losses = gains[as_good], losses[as_good]
     every_sample = log_choose(np.array(population), np.array(drawn))
 
@@ -55,10 +56,11 @@ def least_net(gained: int, lost: int, drawn: int, population: int, error: float)
     return possible[bisect_left(possible, True, hi=len(possible) - 1, key=is_plausible)]
 
 
-def merit(gained: Counts, lost: Counts, drawn: int) -> Floats:
+def merit(gained: Counts, lost: Counts, drawn: int, population: int) -> Floats:
     """Orders samples by a rough lower bound. Any order is valid; this one is tight and monotone."""
     net = gained - lost
-    return net - 2 * np.sqrt(gained + lost + 4 - net**2 / (drawn + 4))
+    variance = (gained + lost + 4 - net**2 / (drawn + 4)) * (1 - drawn / population)
+    return net - 2 * np.sqrt(variance)
 
 
 def log_choose(n: Counts | Floats, k: Counts) -> Floats:
