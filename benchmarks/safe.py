@@ -40,7 +40,7 @@ REPORTED = [
     *cases_of("usps", "mnist"),
     *cases_of("bare", "turned-mnist"),
     *cases_of("printed", "mnist"),
-    *cases_of("mnist", "turned-mnist"),
+    *cases_of("mnist", "printed"),
     *cases_of("mnist", "mnist", "plain", "95-2-2-1", "64-images"),
     *cases_of("defects", "turned-mnist", "defects"),
     *cases_of("defects", "mnist", "defects"),

@@ -40,7 +40,7 @@ class AdjustedCrossEntropySpec(LossSpec):
     implementation = "shiftkit_safe.losses:AdjustedCrossEntropy"
 
     votes: str = Field("votes", description="The labeler whose labels are counted")
-    strength: float = Field(1.0, ge=0, description="Multiplies the log shares")
+    strength: float = Field(0.5, ge=0, description="Multiplies the log counts")
 
     def needs(self) -> set[str]:
         return {"labels"}

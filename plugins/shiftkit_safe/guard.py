@@ -7,7 +7,7 @@ from shiftkit.parts import Guard, Rows, Setup, Verdict
 from shiftkit_safe import NeighbourGuardSpec
 from shiftkit_safe.neighbours import look_alikes, split
 
-STANDARD_ERRORS = 2
+STANDARD_ERRORS = 1.645  # one-sided, at 5%
 
 
 def evenness(predicted: Tensor, classes: int) -> float:
@@ -20,55 +20,67 @@ def evenness(predicted: Tensor, classes: int) -> float:
     return min(math.exp(entropy + ((counts > 0).sum() - 1) / (2 * len(predicted))) / classes, 1)
 
 
-def beyond_chance(before: Tensor, after: Tensor) -> bool:
-    """A sign test of whether fewer pairs [P] are split."""
+def beyond_chance(before: Tensor, after: Tensor, images: int) -> bool:
+    """A sign test of whether fewer pairs [P] are split. Those of one image count as one."""
     joined, parted = int((before & ~after).sum()), int((after & ~before).sum())
-    return joined - parted >= STANDARD_ERRORS * math.sqrt(max(joined + parted, 1))
+    pairs_per_image = max(2 * len(before) / images, 1)
+    return joined - parted >= STANDARD_ERRORS * math.sqrt(max(joined + parted, 1) * pairs_per_image)
+
+
+def split_by_chance(predicted: Tensor) -> Tensor:
+    """The share of random pairs that lie in different classes, 1 − Σ share²."""
+    return 1 - (predicted.bincount() / len(predicted)).square().sum()
 
 
 class NeighbourGuard(Guard[NeighbourGuardSpec]):
     """Fit it before anything trains: training would bring together whatever it gave one label."""
 
     pairs: Tensor  # [P, 2]
-    first: Tensor  # [P]: split by the model that it was fitted on
-    at_start: Tensor  # how many were split as the stage began
+    # Under the model that it was fitted on: which pairs were split [P], and `split_by_chance`.
+    first: Tensor
+    chance: Tensor
 
     def __init__(self, spec: NeighbourGuardSpec, setup: Setup) -> None:
         super().__init__(spec, setup)
         self.register_buffer("pairs", torch.empty(0, 2, dtype=torch.long))
         self.register_buffer("first", torch.empty(0, dtype=torch.bool))
-        self.register_buffer("at_start", torch.tensor(0))
+        self.register_buffer("chance", torch.tensor(0.0))
 
     def fit(self, rows: Rows) -> None:
         self.pairs = look_alikes(rows)
         self.first = split(rows, self.pairs)
+        self.chance = split_by_chance(rows.logits.argmax(1))
 
     def before(self, rows: Rows) -> Verdict | None:
-        self.at_start = split(rows, self.pairs).sum()
-        if not beyond_chance(self.first, torch.zeros_like(self.first)):
+        if not beyond_chance(self.first, torch.zeros_like(self.first), len(rows)):
             return Verdict(
                 False,
-                f"Only {int(self.first.sum())} of {len(self.pairs)} pairs of look-alike images are "
-                "put in different classes, which is too few to show a gain.",
+                f"The original model gives different classes to {int(self.first.sum())} of "
+                f"{len(self.pairs)} pairs of look-alike images, too few for a gain to show.",
             )
         even = evenness(rows.logits.argmax(1), len(self.setup.classes))
         if even < self.spec.least_evenness:
             return Verdict(
                 False,
-                f"It needs classes of about equal size, and their evenness is {even:.2f}, "
-                f"below {self.spec.least_evenness:g}.",
+                "It needs classes of about equal size, and the predicted ones have an evenness "
+                f"of {even:.2f}, below {self.spec.least_evenness:g}.",
                 {"evenness": even},
             )
         return None
 
     def after(self, rows: Rows) -> Verdict:
-        now = split(rows, self.pairs)
-        first, start, end = int(self.first.sum()), int(self.at_start), int(now.sum())
-        clear = end <= (1 - self.spec.least_fall) * first and beyond_chance(self.first, now)
-        passed = clear and end <= start
+        now, chance = split(rows, self.pairs), split_by_chance(rows.logits.argmax(1))
+        first, last = int(self.first.sum()), int(now.sum())
+        fault = ""
+        if last > (1 - self.spec.least_fall) * first or not beyond_chance(
+            self.first, now, len(rows)
+        ):
+            fault = ", which shows no clear gain"
+        elif last * self.chance >= first * chance:
+            fault = ", but only because classes were merged"
         return Verdict(
-            passed,
-            f"Of {len(self.pairs)} pairs of look-alike images, those put in different classes went "
-            f"from {start} to {end}{'' if passed else ', which shows no clear gain'}.",
-            {"pairs": len(self.pairs), "split_first": first, "split_before": start, "split": end},
+            not fault,
+            f"Of {len(self.pairs)} pairs of look-alike images, the original model gives different "
+            f"classes to {first} and this one to {last}{fault}.",
+            {"pairs": len(self.pairs), "split_before": first, "split": last},
         )

@@ -6,7 +6,7 @@ from shiftkit_safe import TemperedSpec
 from shiftkit_safe.neighbours import look_alikes, split
 
 # Look-alike images tend to be wrong together, so errors outnumber split pairs.
-ERRORS_PER_SPLIT = 2
+ERRORS_PER_SPLIT = 1.5
 WIDEST_LOG_TEMPERATURE = 6.0
 HALVINGS = 20
 
