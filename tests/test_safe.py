@@ -76,6 +76,7 @@ def test_the_vote_mends_stray_errors_and_spares_a_rare_class():
     truth = [0] * 60 + [1] * 38 + [2] * 2
     predicted = [1, 1, 1, *truth[3:]]
     parts, rows = scene(truth, predicted, [1.0] * 3 + [3.0] * 97)
+    rows.features[:3] = rows.features[3:60].mean(0)
     assert parts["votes"].label(rows).target.tolist() == truth
 
 

@@ -2,6 +2,7 @@ from collections.abc import Mapping, Sequence
 
 import torch
 from torch import Tensor
+from torch.nn.functional import normalize
 
 from shiftkit import ShiftkitError, class_key, did_you_mean
 from shiftkit.parts import Episode, Labels, Rows, Setup, WholeSetLabeler, rank_in_class
@@ -23,11 +24,11 @@ def anchors_of(probabilities: Tensor, most: int) -> Tensor:
 
 def with_shares(probabilities: Tensor, shares: Tensor) -> Tensor:
     """Scales the columns of probabilities [N, K] until their means are shares [K] (Sinkhorn)."""
-    probabilities = probabilities.clamp_min(1e-12)
+    probabilities, scale = probabilities.clamp_min(1e-12), shares
     for _ in range(SCALING_ROUNDS):
-        probabilities = probabilities * (shares / probabilities.mean(0).clamp_min(1e-20))
-        probabilities /= probabilities.sum(1, keepdim=True)
-    return probabilities
+        scale = shares / ((probabilities @ scale).reciprocal() @ probabilities)
+        scale /= scale.max()
+    return normalize(probabilities * scale, p=1, eps=0)
 
 
 def shares_in_order(given: Mapping[str, float], classes: Sequence[str]) -> list[float]:
