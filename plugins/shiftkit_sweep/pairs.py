@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import permutations
 from pathlib import Path
+from typing import Any
 
 from shiftkit import ShiftkitError
 
@@ -29,10 +30,10 @@ class Pair:
         return {"source": list(self.sources) or None, "target": list(self.targets) or None}
 
 
-def listed[Item](given: Item | Sequence[Item] | None) -> list[Item]:
+def listed(given: object) -> list[Any]:
     if isinstance(given, Iterable) and not isinstance(given, str):
         return list(given)
-    return [] if given is None else [given]  # type: ignore[list-item]
+    return [] if given is None else [given]
 
 
 def make_pairs(

@@ -100,10 +100,9 @@ def _dismiss(recipe: Recipe, name: str, old: list[Spec]) -> Changes:
             yield from ((f"{place_of(recipe, reader)}.{option}", False) for option in chosen)
 
     streams, parts = _in_use(recipe, leaving)
-    for each in (*old, *(specs[each] for each in leaving)):
-        for orphan in (
-            read for read in each.reads() if read in recipe.parts.keys() - parts - {name}
-        ):
+    unused = recipe.parts.keys() - parts - {name}
+    for gone in (*old, *(specs[each] for each in leaving)):
+        for orphan in (read for read in gone.reads() if read in unused):
             leaving += [orphan, *_readers(recipe, orphan)]
     for stream in sorted(recipe.streams.keys() & _in_use(recipe, [])[0] - streams):
         yield f"streams.{stream}", False
