@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import onnx
 import onnxruntime
 import pytest
 import timm
@@ -129,6 +130,33 @@ def test_onnx_has_prompts_routing_and_ensembles(recipe, train, source, target, t
             shiftkit.export(run, format="state-dict", out="model.pt")
 
 
+@pytest.mark.slow
+def test_a_transformers_model_leaves_in_its_own_terms(photos):
+    import transformers
+
+    sizes = {"hidden_size": 16, "intermediate_size": 16, "image_size": 32, "patch_size": 8}
+    layers = {"num_hidden_layers": 1, "num_attention_heads": 2, "initializer_range": 0.3}
+    config = transformers.ViTConfig(id2label=dict(enumerate(ORDER)), **sizes, **layers)
+    network = transformers.ViTForImageClassification(config).eval()
+    network.save_pretrained("folder")
+    transformers.ViTImageProcessor(size=32).save_pretrained("folder")
+    run = shiftkit.adapt("folder", photos, **BRIEFLY)
+    shiftkit.export(run, format="onnx", out="model.onnx")
+    assert agree(of_the_onnx_file("model.onnx", photos), of_the_run(run, photos))
+
+    shiftkit.export(run, format="state-dict", out="folder/model.safetensors", overwrite=True)
+    network.load_state_dict(load_file("folder/model.safetensors"))
+    assert agree(of_the_run(shiftkit.load("folder"), photos), of_the_run(run, photos))
+
+
+@pytest.mark.slow
+def test_onnx_keeps_plain_convolutions():
+    torch.save(timm.create_model("resnet10t", num_classes=3).state_dict(), "model.pt")
+    shiftkit.export("model.pt", format="onnx", out="model.onnx", arch="resnet10t", classes=ORDER)
+    assert sum(node.op_type == "Conv" for node in onnx.load("model.onnx").graph.node) == 14
+
+
+@pytest.mark.slow
 def test_an_onnx_file_that_answers_otherwise_is_not_written(photos, monkeypatch):
     module, trace = lively(Own(), pixels(photos)), onnx_file._trace
     unlike = lambda whole, example: trace(nn.Sequential(nn.Tanh(), whole), example)  # noqa: E731

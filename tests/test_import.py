@@ -352,7 +352,7 @@ def test_a_transformers_folder_describes_itself(photos):
     images = pixels(photos, lambda image: processor(image, return_tensors="pt").pixel_values[0])
     network = lively(transformers.ResNetForImageClassification(config), images)
     network.save_pretrained("folder")
-    with pytest.raises(ShiftkitError, match="does not say how its images are prepared"):
+    with pytest.raises(ShiftkitError, match="images are prepared is not known"):
         shiftkit.load("folder")
     processor.save_pretrained("folder")
 

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from PIL import Image
 
+from shiftkit import ShiftkitError
 from shiftkit.parts import Preprocessing, as_input, crop_share
 
 # In grey levels. Resizing by Pillow and by torch rounds differently.
@@ -14,6 +15,11 @@ MOST_MEAN_DIFFERENCE = 1.0
 
 def preprocessing_like(processor: Any) -> Preprocessing | None:
     """None unless it gives the processor's own pixels: classes read the settings differently."""
+    if getattr(processor, "do_flip_channel_order", False):
+        raise ShiftkitError(
+            "this model takes BGR images, and shiftkit gives RGB. Wrap it in a module that swaps "
+            "the channels, and give that in Python."
+        )
     if not (getattr(processor, "do_resize", False) and getattr(processor, "size", None)):
         return None
     random = np.random.default_rng(0)

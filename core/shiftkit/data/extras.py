@@ -98,9 +98,7 @@ def read_centres(images: Sequence[PathOrImage], preprocessing: Preprocessing) ->
     if faults := decode_into(pixels, images, preprocessing):
         named = some_of((f"{images[at]}: {reason}" for at, reason in faults.items()), 3)
         raise ShiftkitError(f"{len(faults)} files cannot be read ({named}). Mend or remove them.")
-    height, width = preprocessing.size
-    top, left = map(preprocessing.centre_offset, preprocessing.stored_size, preprocessing.size)
-    return as_images(pixels)[..., top : top + height, left : left + width]
+    return as_images(pixels)[..., *preprocessing.centre]
 
 
 def _require_column(listing: Listing, column: str, wanted_for: str) -> None:

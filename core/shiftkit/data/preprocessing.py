@@ -32,6 +32,12 @@ class Preprocessing:
         """Exact, so that a checkpoint sees the pixels that it was scored on."""
         return round((whole - part) / 2) if self.rounding == "to-even" else (whole - part) // 2
 
+    @property
+    def centre(self) -> tuple[slice, slice]:
+        """The rows and columns of a stored image that the backbone sees."""
+        top, left = map(self.centre_offset, self.stored_size, self.size, strict=True)
+        return slice(top, top + self.size[0]), slice(left, left + self.size[1])
+
     def in_words(self, normalised: bool = True) -> str:
         (height, width), (tall, wide) = self.size, self.stored_size
         if self.resize == "squash":

@@ -130,7 +130,9 @@ class Model:
     def autocast(self) -> Iterator[None]:
         """The fastest way to run a large network at the model's precision."""
         low = self.precision == "bf16"
-        fewer_products = winograd.Winograd() if self._winograd and not low else nullcontext()
+        # An exported graph leaves the way of convolving to whatever runs it.
+        gains = self._winograd and not (low or torch.compiler.is_exporting())
+        fewer_products = winograd.Winograd() if gains else nullcontext()
         with torch.autocast(self.device.type, torch.bfloat16, enabled=low), fewer_products:
             yield
 
@@ -179,11 +181,9 @@ class Model:
 
     def centred(self, batch: Batch) -> Batch:
         """The batch without whatever margin its images have beyond the backbone's size."""
-        height, width = self.preprocessing.size
         if batch.images is None or batch.images.shape[-2:] != self.preprocessing.stored_size:
             return batch
-        top, left = map(self.preprocessing.centre_offset, batch.images.shape[-2:], (height, width))
-        return batch.replace(images=batch.images[..., top : top + height, left : left + width])
+        return batch.replace(images=batch.images[..., *self.preprocessing.centre])
 
     def set_training(self, names: Collection[str], normalisers_only: bool = False) -> None:
         """Puts the named parts in training mode, and the rest in evaluation mode."""

@@ -91,7 +91,7 @@ class Preparation(Table):
                 name for name in ("image_size", "mean", "std") if not getattr(self, name)
             ]:
                 raise ShiftkitError(
-                    f"the model does not say how its images are prepared. Give "
+                    f"how this model's images are prepared is not known. Give "
                     f"{' and '.join(map(flag, missing))} ({', '.join(missing)} in Python). A model "
                     "that takes pixels from 0 to 1 has mean 0 and std 1."
                 )

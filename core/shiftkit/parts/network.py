@@ -12,9 +12,8 @@ from PIL import Image
 from torch import Tensor, nn
 
 from shiftkit.data.batch import as_float
-from shiftkit.data.images import decode_into
+from shiftkit.data.extras import read_centres
 from shiftkit.data.preprocessing import Preprocessing
-from shiftkit.data.store import allocate, as_images
 from shiftkit.errors import ShiftkitError, refuse
 from shiftkit.parts.backbone import Backbone
 from shiftkit.parts.base import Resizable, Setup
@@ -223,11 +222,7 @@ def with_versions(state: Mapping[str, Tensor], module: nn.Module) -> dict[str, T
 
 def as_input(images: Sequence[Image.Image], preprocessing: Preprocessing) -> Tensor:
     """Resized and cropped as in prediction: [B, C, H, W] in [0, 1], not normalised."""
-    pixels = allocate(len(images), preprocessing)
-    decode_into(pixels, images, preprocessing)
-    height, width = preprocessing.size
-    top, left = map(preprocessing.centre_offset, preprocessing.stored_size, preprocessing.size)
-    return as_float(as_images(pixels)[..., top : top + height, left : left + width])
+    return as_float(read_centres(images, preprocessing))
 
 
 def probe_images(count: int, preprocessing: Preprocessing) -> Tensor:
