@@ -59,10 +59,9 @@ def office(source, target, images, full=False):
         key: images(f"office31/{domain}", 620 if domain == "amazon" and not full else None)
         for key, domain in (("source", source), ("target", target))
     }
-    taught = FROZEN_CLIP | {"parts.teacher.clip": "backbone"}
     return rows(
         pair | {"image_size": 224},
-        {"zero-shot": ZERO_SHOT, "shot": FROZEN_CLIP, "shot-teacher": taught},
+        {"zero-shot": ZERO_SHOT, "shot": FROZEN_CLIP, "shot-clip": ZERO_SHOT},
     )
 
 
