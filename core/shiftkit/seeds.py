@@ -26,4 +26,7 @@ def set_random_state(state: dict[str, torch.Tensor], device: torch.device) -> No
 
 def reseed(*place: object) -> None:
     """Seeds torch's own generators, from which dropout and the parts draw."""
-    torch.manual_seed(derive(*place))
+    # torch.manual_seed would format a traceback for each kind of accelerator that is absent.
+    torch.default_generator.manual_seed(seed := derive(*place))
+    if torch.cuda.is_available():
+        torch.cuda.manual_seed_all(seed)
