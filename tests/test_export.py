@@ -241,7 +241,7 @@ def test_a_neck_trained_here_folds_into_timms_own_class(train, target):
     [
         ("shot-digits", "state-dict", "no library has a class for the backbone 'lenet'"),
         ("shot-open", "state-dict", "by a threshold"),
-        ("ebtsa", "onnx", "with the sampler 'langevin'"),
+        pytest.param("ebtsa", "onnx", "with the sampler 'langevin'", marks=pytest.mark.slow),
     ],
 )
 def test_what_a_format_cannot_express_is_refused(recipe, format, reason, train):

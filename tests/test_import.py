@@ -244,6 +244,9 @@ def test_adapting_a_checkpoint_makes_a_run_that_stands_alone(network, photos):
     assert not same("moved", photos, before)
     assert torch.allclose(shiftkit.predict("moved", photos).probabilities, after, atol=1e-5)
 
+    torch.save(network.state_dict(), "model.pt")
+    resumed = shiftkit.adapt("model.pt", photos, out="moved", resume=True, **TINY | BRIEFLY)
+    assert resumed.digest() == run.digest()
     again = shiftkit.run("moved/recipe.toml", out="again")
     assert torch.allclose(again.predict(photos).probabilities, after, atol=1e-5)
     shiftkit.adapt("moved/original", photos, out="moved", overwrite=True, **BRIEFLY)

@@ -3,8 +3,8 @@
 import json
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
+import shiftkit
 from shiftkit import ShiftkitError, some_of
 
 # Between the probabilities of the run and of the export. Rounding alone gives about 1e-6.
@@ -21,7 +21,7 @@ class Exported:
     usage: str = ""
 
 
-def require_free(path: Path, run: Any, overwrite: bool) -> None:
+def require_free(path: Path, run: shiftkit.Run, overwrite: bool) -> None:
     if path.is_dir():
         raise ShiftkitError(f"--out {path} is a folder. Name a file.")
     if not path.exists():
@@ -34,7 +34,7 @@ def require_free(path: Path, run: Any, overwrite: bool) -> None:
         raise ShiftkitError(f"{path} exists. Choose another --out, or add --overwrite.")
 
 
-def metadata(run: Any) -> dict[str, str]:
+def metadata(run: shiftkit.Run) -> dict[str, str]:
     """JSON under each key. `mean` and `std` are given whether or not the file applies them."""
     own = run.preprocessing
     preprocessing = {
@@ -50,5 +50,5 @@ def metadata(run: Any) -> dict[str, str]:
     return {"classes": json.dumps(run.answers), "preprocessing": json.dumps(preprocessing)}
 
 
-def outputs_in_words(run: Any) -> str:
+def outputs_in_words(run: shiftkit.Run) -> str:
     return some_of((f"{number}={name}" for number, name in enumerate(run.answers)), 20)

@@ -9,8 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+import shiftkit
 from shiftkit import ShiftkitError, replacing
-from shiftkit.parts import probe_images
+from shiftkit.parts import Part, probe_images
 from shiftkit_export.files import (
     PROBES,
     TOLERANCE,
@@ -23,7 +24,7 @@ from shiftkit_export.files import (
 INPUT, OUTPUT = "images", "probabilities"
 
 
-def write_onnx(run: Any, path: Path, overwrite: bool) -> Exported:
+def write_onnx(run: shiftkit.Run, path: Path, overwrite: bool) -> Exported:
     require_free(path, run, overwrite)
     try:
         import onnxruntime
@@ -62,7 +63,7 @@ def write_onnx(run: Any, path: Path, overwrite: bool) -> Exported:
 
 
 def _require_expressible(module: nn.Module) -> None:
-    for spec in (part.spec for part in module.modules() if hasattr(part, "setup")):
+    for spec in (part.spec for part in module.modules() if isinstance(part, Part)):
         if spec.kind == "router" and spec.routed_together() > 1:
             raise ShiftkitError(_refusal(f"its router '{spec.use}' routes whole batches together"))
         if spec.kind == "sampler":
@@ -107,7 +108,7 @@ def _serialised(program: Any) -> bytes:
     return program.model_proto.SerializeToString()
 
 
-def _usage(run: Any) -> str:
+def _usage(run: shiftkit.Run) -> str:
     preprocessing = run.preprocessing
     height, width = preprocessing.size
     return (

@@ -8,6 +8,7 @@ import torch
 from safetensors.torch import save
 from torch import Tensor
 
+import shiftkit
 from shiftkit import ShiftkitError, replacing
 from shiftkit.parts import probe_images
 from shiftkit_export.files import (
@@ -20,7 +21,7 @@ from shiftkit_export.files import (
 )
 
 
-def write_state_dicts(run: Any, path: Path, overwrite: bool) -> Exported:
+def write_state_dicts(run: shiftkit.Run, path: Path, overwrite: bool) -> Exported:
     """One file, or one for each site: model.SITE.pt for the `path` model.pt."""
     models = {_path_for(site, path): each for site, each in run.sites.items()} or {path: run}
     for file in models:
@@ -44,7 +45,7 @@ def _path_for(site: str, path: Path) -> Path:
 
 
 @torch.no_grad()
-def _checked_state(run: Any) -> tuple[dict[str, Tensor], float]:
+def _checked_state(run: shiftkit.Run) -> tuple[dict[str, Tensor], float]:
     member, *others = run.as_module().members
     _require_expressible(run, member, others)
     backbone, images = member.parts["backbone"], probe_images(PROBES, run.preprocessing)
@@ -100,7 +101,7 @@ def _features(weight: Tensor, seed: int) -> Tensor:
     return noise / weight.norm(dim=1).mean()
 
 
-def _require_expressible(run: Any, member: Any, others: list[Any]) -> None:
+def _require_expressible(run: shiftkit.Run, member: Any, others: list[Any]) -> None:
     kinds = {part.spec.kind: part.spec for part in member.parts.values()}
     if others:
         _refuse(f"it averages {len(others) + 1} models, one for each source", "onnx")

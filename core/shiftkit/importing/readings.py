@@ -47,7 +47,7 @@ class _Misfit(ShiftkitError):
 
 def read_module(module: nn.Module, described: Description, catalog: Catalog) -> Reading:
     """`module` must also be lent."""
-    spec = catalog.part("shiftkit:module")()
+    spec = catalog.part("shiftkit:module")(use="module")
     assert isinstance(spec, NetworkSpec)
     network, usual = spec.load_class().lent(), None
     for library in _libraries(catalog):
@@ -183,7 +183,7 @@ def _libraries(catalog: Catalog) -> list[type[NetworkSpec]]:
 
 
 def _implementation(library: type[NetworkSpec]) -> Any:
-    return library.model_construct().load_class()
+    return library.model_construct(use=library.registered_name()).load_class()
 
 
 def _libraries_with(arch: str, catalog: Catalog) -> list[type[NetworkSpec]]:
