@@ -24,8 +24,7 @@ from shiftkit_t2i.conditions import sketch
 
 SIDE, CONDITIONS = 16, 200
 ROWS = {
-    "default": {},
-    "cubic": {"stages.adapter.losses.denoise.timesteps": "cubic"},
+    "cubic": {},
     "uniform": {"stages.adapter.losses.denoise.timesteps": "uniform"},
 }
 
@@ -117,6 +116,7 @@ class Case:
                 self.folder / conditions,
                 out=out / arm,
                 weights=[weight],
+                steps=20,
                 seed=seed * CONDITIONS,
                 device=device,
                 progress=False,
@@ -136,7 +136,7 @@ def main():
     parser.add_argument("data", type=Path, help="the folder that docs/results.md describes")
     parser.add_argument("--digits", choices=("mnist", "usps"), default="mnist")
     parser.add_argument("--looks", nargs="+", choices=LOOKS, default=list(LOOKS))
-    parser.add_argument("--rows", nargs="+", choices=ROWS, default=["default"])
+    parser.add_argument("--rows", nargs="+", choices=ROWS, default=["cubic"])
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     parser.add_argument("--device", default="auto")
     parser.add_argument("--keep", type=Path, help="a new folder for the runs and their images")

@@ -67,7 +67,7 @@ class SmallDenoiserSpec(DenoiserSpec):
         [32, 64], min_length=2, description="Channels at each level, which halves the side"
     )
     patch: PositiveInt = Field(2, description="Side of the squares that are folded into channels")
-    steps: int = Field(20, ge=1, description="DDIM steps in sampling")
+    steps: int = Field(10, ge=1, description="DDIM steps in sampling")
     batch_size: PositiveInt = Field(64, description="Images sampled at a time")
 
 
