@@ -19,6 +19,7 @@ from shiftkit_t2i.adapter import Adapter, Steering, features_of, new_network
 from shiftkit_t2i.cache import RowCache
 from shiftkit_t2i.conditions import canny, palette, sketch
 from shiftkit_t2i.diffusion import Denoiser, steered_steps, timesteps
+from shiftkit_t2i.rendered import fidelity
 from shiftkit_t2i.stable_diffusion import StableDiffusion
 from support import events, identical, spy, weights
 from tiny_diffusion import tiny_pipeline
@@ -217,6 +218,20 @@ def test_stable_diffusion_renders_for_a_classifier_which_predicts_without_it(tra
     assert run.parts["rendered"].contents().images.shape[1:] == (1, 28, 28)
     shutil.rmtree(folder)
     assert len(shiftkit.predict(run.folder, target)) == 42
+
+
+def test_fidelity_is_not_raised_by_what_all_maps_share():
+    maps = (torch.rand(200, 1, 8, 8, generator=torch.Generator().manual_seed(0)) < 0.3).float()
+    maps[..., :4] = 1
+    assert fidelity(maps, maps) == pytest.approx(1, abs=1e-4)
+    assert fidelity(maps, maps.roll(1, 0)).abs() < 0.05
+    assert fidelity(maps, 0 * maps) == 0
+
+
+def test_images_that_ignore_their_conditions_are_not_trained_on(train, capsys):
+    run = train("t2i-sampler", set={"parts.rendered.least_fidelity": False})
+    assert run.parts["rendered"].contents() is None
+    assert "none is used" in capsys.readouterr().err
 
 
 def test_a_stream_can_go_through_the_adapter(train, monkeypatch):

@@ -82,5 +82,5 @@ def small_diffusion(recipe):
         elif part.use == "small-denoiser":
             changes[f"parts.{name}"] = {"widths": [16, 16], "steps": 2}
         elif part.use == "rendered":
-            changes[f"parts.{name}.size"] = 20
+            changes[f"parts.{name}"] = {"size": 20, "least_fidelity": -1}
     return changes

@@ -186,6 +186,9 @@ class RenderedSpec(MemorySpec):
 
     by: str = Field("adapter", description="The adapter that draws them")
     size: PositiveInt = Field(4000, description="How many; rows are used again if there are fewer")
+    least_fidelity: float = Field(
+        0.05, ge=-1, le=1, description="Keep none if their maps correlate less with those asked for"
+    )
 
     def fit_needs(self) -> set[str]:
         return {"images", "labels"}
