@@ -37,7 +37,7 @@ OPTIONS = {
     "adversarial": {"hidden": 16},
     "entropy-threshold": {"threshold": 2},
     "langevin": {"latent": False, "steps": 2},
-    "rendered": {"size": 20},
+    "rendered": {"size": 20, "least_fidelity": -1},
     "small-denoiser": {"widths": [16, 16], "steps": 2},
     "zero-shot": TINY_TEACHER,
 }
