@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import torch
 from diffusers import AutoencoderKL, StableDiffusionPipeline, UNet2DConditionModel
+from huggingface_hub.utils import filter_repo_objects
 from PIL import Image
 
 import shiftkit
@@ -246,6 +247,21 @@ def test_the_readmes_recipe_is_valid():
     readme = Path(shiftkit.recipes()["t2i-adapter"].parents[1], "README.md").read_text("utf-8")
     Path("fog.toml").write_text(re.search(r"```toml\n(.*?)```", readme, re.DOTALL)[1])
     assert list(shiftkit.check("fog.toml").recipe.stages) == ["source", "adapter", "adapt"]
+
+
+def test_the_files_fetched_from_the_hub_are_enough(train, monkeypatch):
+    def download(name, allow_patterns):
+        whole = Path(tiny_pipeline())
+        files = [path.relative_to(whole).as_posix() for path in whole.rglob("*.*")]
+        for file in filter_repo_objects(files, allow_patterns=allow_patterns):
+            Path("cache", file).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(whole / file, Path("cache", file))
+        return "cache"
+
+    monkeypatch.setattr("shiftkit_t2i.published.snapshot_download", download)
+    run = train("t2i-adapter", set={"parts.denoiser.weights": "owner/model"})
+    assert identical(weights(run), weights(train("t2i-adapter")))
+    assert shiftkit.load(run.folder).parts["denoiser"].pretrained.name == "owner/model"
 
 
 def test_a_hidden_label_cannot_be_rendered():
