@@ -10,7 +10,11 @@ from processes import print_row
 
 import shiftkit
 
-ROWS = {"exact": {}, "fast": {"fast": True}}
+ROWS = {
+    "exact": {},
+    "fast": {"fast": True},
+    "half-the-tokens": {"fast": True, "stages.task.drop_tokens": 0.5},  # DualPrompt only
+}
 
 
 def listed(folder, work, classes=slice(None), each=None):
@@ -75,7 +79,7 @@ def main():
     parser.add_argument("data", type=Path, help="the folder that docs/results.md describes")
     small = [name for name in CASES if not name.endswith("-full")]
     parser.add_argument("--cases", nargs="+", choices=CASES, default=small)
-    parser.add_argument("--rows", nargs="+", choices=ROWS, default=list(ROWS))
+    parser.add_argument("--rows", nargs="+", choices=ROWS, default=["exact", "fast"])
     parser.add_argument("--seeds", nargs="+", type=int, default=[0])
     parser.add_argument("--work", type=Path, help="keeps source models for next time")
     options = parser.parse_args()

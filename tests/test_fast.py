@@ -208,7 +208,9 @@ def test_a_cached_query_is_the_unaugmented_images(train, tasks, monkeypatch):
 @pytest.mark.parametrize("recipe", ["shot", "dualprompt"])
 def test_an_interrupted_fast_run_ends_as_an_unbroken_one(recipe, shot, train, tasks):
     def run(**changes):
-        return shot(**changes) if recipe == "shot" else train(recipe, FAST, source=tasks, **changes)
+        if recipe == "shot":
+            return shot(**changes)
+        return train(recipe, FAST | {"stages.task.drop_tokens": 0.5}, source=tasks, **changes)
 
     resumed = None
     with ctrl_c_every(4):
