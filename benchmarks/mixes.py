@@ -13,10 +13,12 @@ import shiftkit
 
 CLIP = {"use": "clip", "name": "ViT-B-32.openai", "size": 224}
 ZERO_SHOT = {"data.crop": 0.875, "data.resize": "squash", "model.backbone": CLIP}
-FROZEN_CLIP = ZERO_SHOT | without(
+FROZEN = without(
     *("parts.augment", "streams.source", "streams.target.through"),
     *("stages.source.train.backbone", "stages.adapt.train.backbone"),
 )
+SHOT_ON_CLIP = {"shot": FROZEN, "shot-clip": {}}
+LDAUCID_ON_CLIP = {"ldaucid": {}, "ldaucid-clip": {}}
 PACS = ("photo", "art_painting", "cartoon", "sketch")
 
 
@@ -53,16 +55,14 @@ def pacs(source, target, images, full=False):
     )
 
 
-def office(source, target, images, full=False):
+def office(changes, order, images, full=False):
     """CLIP is the frozen backbone too, so the teacher brings only the classes' names."""
-    pair = {
-        key: images(f"office31/{domain}", 620 if domain == "amazon" and not full else None)
-        for key, domain in (("source", source), ("target", target))
-    }
-    return rows(
-        pair | {"image_size": 224},
-        {"zero-shot": ZERO_SHOT, "shot": FROZEN_CLIP, "shot-clip": ZERO_SHOT},
+    source, *targets = (
+        images(f"office31/{domain}", 620 if domain == "amazon" and not full else None)
+        for domain in order
     )
+    shared = {"source": source, "target": targets, "image_size": 224, "set": ZERO_SHOT}
+    return rows(shared, {"zero-shot": {}} | changes)
 
 
 def digits(source, target, images, full=False):
@@ -81,6 +81,7 @@ def digits(source, target, images, full=False):
         {
             "shot-digits": shot,
             "ldaucid-digits": {},
+            "ldaucid-shot-digits": {},
             "shot-replay-digits": shot,
             "conda-digits": conda,
             "conda-anchored-digits": conda,
@@ -129,15 +130,16 @@ def sites(order, images, full=False):
 # Settings were chosen on these, which run only when they are named.
 TUNING = {
     "photo-cartoon": partial(pacs, "photo", "cartoon"),
-    "amazon-dslr": partial(office, "amazon", "dslr"),
+    "amazon-dslr": partial(office, SHOT_ON_CLIP | LDAUCID_ON_CLIP, ("amazon", "dslr")),
     "mnist-usps": partial(digits, "mnist", "usps"),
     "cifar-tuning": partial(cifar, slice(0, 20)),
 }
 REPORTED = {
     "photo-art": partial(pacs, "photo", "art_painting"),
     "photo-sketch": partial(pacs, "photo", "sketch"),
-    "amazon-webcam": partial(office, "amazon", "webcam"),
-    "webcam-amazon": partial(office, "webcam", "amazon"),
+    "amazon-webcam": partial(office, SHOT_ON_CLIP, ("amazon", "webcam")),
+    "webcam-amazon": partial(office, SHOT_ON_CLIP, ("webcam", "amazon")),
+    "office-in-turn": partial(office, LDAUCID_ON_CLIP, ("dslr", "amazon", "webcam")),
     "usps-mnist": partial(digits, "usps", "mnist"),
     "cifar": partial(cifar, slice(20, 50)),
     "pacs-in-turn": partial(sites, PACS),
@@ -146,12 +148,18 @@ FOR_A_GPU = {f"{name}-full": partial(case, full=True) for name, case in REPORTED
 CASES = TUNING | REPORTED | FOR_A_GPU | {"cifar-full": partial(cifar, slice(20, 100), full=True)}
 
 
-def accuracy(arguments):
+def measure(arguments):
     with tempfile.TemporaryDirectory() as out:
         metrics = shiftkit.run(**arguments, out=out, progress=False).metrics
+    scores = {"targets": mean(own)} if (own := accuracies(metrics, "target")) else {}
     if "continual" in metrics:
-        return 100 * metrics["continual"]["final_mean"]
-    return accuracies(metrics, "target")[0]
+        scores["final mean"] = 100 * metrics["continual"]["final_mean"]
+    return scores
+
+
+def cell(column, values):
+    each = ", ".join(f"{value:.1f}" for value in values)
+    return f"{column} {mean(values):.1f} ({each}), spread {max(values) - min(values):.1f}"
 
 
 def main():
@@ -170,10 +178,9 @@ def main():
                 if recipe not in (arguments.rows or [recipe]):
                     continue
                 seeds = arguments.seeds[:1] if recipe == "zero-shot" else arguments.seeds
-                scores = [accuracy(run | everywhere | {"seed": seed}) for seed in seeds]
-                cell = f"{mean(scores):.1f} ({', '.join(f'{score:.1f}' for score in scores)})"
-                spread = f"spread {max(scores) - min(scores):.1f}"
-                print(case, recipe, cell, spread, sep=" | ", flush=True)
+                scores = [measure(run | everywhere | {"seed": seed}) for seed in seeds]
+                cells = (cell(column, [each[column] for each in scores]) for column in scores[0])
+                print(case, recipe, *cells, sep=" | ", flush=True)
 
 
 if __name__ == "__main__":
