@@ -25,7 +25,7 @@ def cases_of(source, target, *mixes):
     return [Case(source, target, mix) for mix in mixes or EVERY_MIX]
 
 
-# The defaults were chosen on these targets, and on no other.
+# The method and its settings were chosen on these.
 TUNING = [
     *cases_of("mnist", "usps"),
     *cases_of("printed", "handwritten"),
@@ -36,7 +36,8 @@ TUNING = [
     *cases_of("photo", "cartoon", "plain", "long-tail"),
     *cases_of("amazon", "dslr", "plain"),
 ]
-REPORTED = [
+# Seeds 0 to 2 of these then set the guard's limits, so later seeds are reported.
+SEEN = [
     *cases_of("usps", "mnist"),
     *cases_of("bare", "turned-mnist"),
     *cases_of("printed", "mnist"),
@@ -49,6 +50,12 @@ REPORTED = [
     *cases_of("art", "sketch", "long-tail"),
     *cases_of("photo", "photo", "64-images"),
 ]
+UNSEEN = [
+    *cases_of("usps", "printed", *EVERY_MIX[:4]),
+    *cases_of("usps", "turned-mnist", *EVERY_MIX[:4]),
+    *cases_of("art", "photo", "plain", "long-tail"),
+]
+REPORTED = SEEN + UNSEEN
 # Too slow for a processor.
 MORE = [
     case
@@ -56,7 +63,7 @@ MORE = [
     for case in cases_of(*pair.split())
     if case not in REPORTED and (case.source, case.mix) != ("amazon", "95-2-2-1")
 ]
-GROUPS = {"reported": REPORTED, "tuning": TUNING, "more": MORE}
+GROUPS = {"reported": REPORTED, "unseen": UNSEEN, "tuning": TUNING, "more": MORE}
 
 
 def arguments_for(row, case, shares, classes):
@@ -148,7 +155,7 @@ def main():
     parser.add_argument("--cases", nargs="+", default=["reported"], help=named)
     rows = ["safe", "shot", "shares"]
     parser.add_argument("--rows", nargs="+", choices=rows, default=rows[:2])
-    parser.add_argument("--seeds", nargs="*", type=int, default=[0, 1, 2])
+    parser.add_argument("--seeds", nargs="*", type=int, default=[3, 4, 5])
     parser.add_argument("--device", default="auto")
     arguments = parser.parse_args()
     cases = [c for name in arguments.cases for c in GROUPS.get(name) or [Case(*name.split(":"))]]

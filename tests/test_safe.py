@@ -16,6 +16,8 @@ from shiftkit_safe.neighbours import look_alikes, mutual_pairs, spread
 from shiftkit_safe.temperature import doubt_of, expected_error, temperature_for
 from shiftkit_safe.votes import shares_in_order
 from support import built, events, feature_rows, identical, images_of, weights, write_domain
+from test_no_leak import rearranged
+from test_resume import ctrl_c_every
 
 CLASSIFIER = ("backbone", "neck", "head")
 SHORT = {"stages.adapt.epochs": 2, "stages.balance.epochs": 1}
@@ -150,7 +152,7 @@ def test_evenness():
 
 
 TRUTH = [0] * 40 + [1] * 40 + [2] * 40
-NOISY = [(label + (number % 5 == 0)) % 3 for number, label in enumerate(TRUTH)]
+NOISY = [(label + (number % 8 == 0)) % 3 for number, label in enumerate(TRUTH)]
 
 
 @pytest.mark.parametrize(
@@ -167,10 +169,15 @@ def test_the_guard_passes_only_a_gain(after, passed):
 
 @pytest.mark.parametrize(
     ("guard", "predicted", "reason"),
-    [("guard", TRUTH, "too few"), ("even-guard", [label % 2 for label in NOISY], "equal size")],
+    [
+        ("guard", NOISY[:60], "by heart"),
+        ("guard", TRUTH, "too few for a gain"),
+        ("guard", [0, 1, 2] * 40, "too many"),
+        ("even-guard", [label % 2 for label in NOISY], "equal size"),
+    ],
 )
 def test_the_guard_skips_what_cannot_help(guard, predicted, reason):
-    parts, rows = scene(TRUTH, predicted)
+    parts, rows = scene(TRUTH[: len(predicted)], predicted)
     parts[guard].fit(rows)
     verdict = parts[guard].before(rows)
     assert not verdict.passed
@@ -181,9 +188,10 @@ def test_confidence_rises_only_as_far_as_neighbours_bear_out():
     def error(*values):
         return expected_error(*torch.tensor(values)).item()
 
-    assert error(0.4, 0.2, 0.1) == pytest.approx(0.2)
-    assert error(0.4, 0.2, 0.3) == pytest.approx(0.4)
-    assert error(0.1, 0.4, 0.2) == pytest.approx(0.1)
+    assert error(0.4, 0.2, 0.1, 1) == pytest.approx(0.2)
+    assert error(0.4, 0.2, 0.3, 1) == pytest.approx(0.4)
+    assert error(0.4, 0.2, 0.1, 0.05) == pytest.approx(0.35)
+    assert error(0.1, 0.4, 0.2, 1) == pytest.approx(0.1)
     logits = 20 * torch.randn(50, 4)
     temperature = temperature_for(logits, torch.tensor(0.3))
     assert doubt_of(logits / temperature) == pytest.approx(0.3, abs=1e-3)
@@ -210,16 +218,32 @@ def test_the_first_stage_trains_around_the_stored_statistics(finished, third, mo
     assert identical(weights(finished, "head"), weights(run, "head"))
 
 
-def test_a_run_that_stops_on_trial_can_still_be_rolled_back(finished, third, monkeypatch):
-    from test_resume import ctrl_c_every
-
-    verdicts(monkeypatch, after=False)
+@pytest.mark.parametrize("kept", [True, False])
+def test_a_run_that_stops_on_trial_ends_as_an_unbroken_one(kept, finished, third, monkeypatch):
+    verdicts(monkeypatch, after=kept)
     options = {"from_run": finished.folder, "target": third, "set": SHORT, "out": "run"}
     with ctrl_c_every(4), pytest.raises(KeyboardInterrupt):
         shiftkit.run("safe", **options)
     run = shiftkit.run("safe", **options, resume=True)
-    assert outcomes(run) == ["rolled back"] * 2
-    assert identical(weights(run, *CLASSIFIER), weights(finished, *CLASSIFIER))
+    assert outcomes(run) == ["kept" if kept else "rolled back"] * 2
+    assert identical(weights(run), weights(adapted(finished, third)))
+
+
+def test_hidden_labels_change_no_weight_that_is_kept(finished, third, tmp_path, monkeypatch):
+    verdicts(monkeypatch)
+    flat = rearranged(third, tmp_path / "flat", [""])
+    assert identical(weights(adapted(finished, third)), weights(adapted(finished, flat)))
+
+
+@pytest.mark.parametrize("name", ["test_resnet", "test_vit"])
+def test_it_trains_a_bare_backbone_under_a_linear_head(name, train, target, monkeypatch):
+    verdicts(monkeypatch)
+    bare = {"model.neck": False, "stages.source.train.neck": False, "model.head.use": "linear"}
+    bare["model.backbone.pretrained"] = False
+    first = train("source-only", backbone=name, image_size=32, set=bare)
+    run = adapted(first, target)
+    assert not identical(weights(first, "backbone"), weights(run, "backbone"))
+    assert run.predict(target).probabilities.isfinite().all()
 
 
 def test_five_images_leave_the_model_alone(finished, tmp_path):

@@ -67,8 +67,12 @@ class NeighbourGuardSpec(GuardSpec):
     implementation = "shiftkit_safe.guard:NeighbourGuard"
     fitted = True
 
+    least_images: int = Field(100, ge=0, description="Skip the stage if there are fewer")
+    most_split: float = Field(
+        0.35, ge=0, le=1, description="Skip it if the first model splits more of the pairs"
+    )
     least_fall: float = Field(
-        0.2, ge=0, le=1, description="Share by which the split pairs must fall from the first model"
+        0.3, ge=0, le=1, description="Share by which the split pairs must fall from the first model"
     )
     least_evenness: float = Field(
         0.0, ge=0, le=1, description="Skip the stage if the predicted classes are less even"

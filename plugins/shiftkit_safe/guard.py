@@ -52,12 +52,21 @@ class NeighbourGuard(Guard[NeighbourGuardSpec]):
         self.chance = split_by_chance(rows.logits.argmax(1))
 
     def before(self, rows: Rows) -> Verdict | None:
-        if not beyond_chance(self.first, torch.zeros_like(self.first), len(rows)):
+        if len(rows) < self.spec.least_images:
             return Verdict(
                 False,
-                f"The original model gives different classes to {int(self.first.sum())} of "
-                f"{len(self.pairs)} pairs of look-alike images, too few for a gain to show.",
+                f"{len(rows)} images are too few to tell a gain from learning them by heart. "
+                f"Add more, to at least {self.spec.least_images}.",
             )
+        first, pairs = int(self.first.sum()), len(self.pairs)
+        found = (
+            f"The original model gives different classes to {first} of {pairs} pairs of "
+            "look-alike images"
+        )
+        if not beyond_chance(self.first, torch.zeros_like(self.first), len(rows)):
+            return Verdict(False, f"{found}, too few for a gain to show.")
+        if first > self.spec.most_split * pairs:
+            return Verdict(False, f"{found}, too many to learn from it safely without labels.")
         even = evenness(rows.logits.argmax(1), len(self.setup.classes))
         if even < self.spec.least_evenness:
             return Verdict(

@@ -16,10 +16,15 @@ def doubt_of(logits: Tensor) -> Tensor:
     return 1 - logits.softmax(1).amax(1).mean()
 
 
-def expected_error(doubt: Tensor, split_before: Tensor, split_now: Tensor) -> Tensor:
-    """The first model's doubt, reduced as the share of split pairs was, but only to a floor."""
+def expected_error(
+    doubt: Tensor, split_before: Tensor, split_now: Tensor, changed: Tensor
+) -> Tensor:
+    """The first model's doubt, reduced as the share of split pairs was.
+
+    No more errors can have been mended than the share of predictions that `changed`.
+    """
     reduced = doubt * split_now / split_before
-    return reduced.maximum(ERRORS_PER_SPLIT * split_now).minimum(doubt)
+    return reduced.maximum(ERRORS_PER_SPLIT * split_now).maximum(doubt - changed).minimum(doubt)
 
 
 def temperature_for(logits: Tensor, doubt: Tensor) -> Tensor:
@@ -36,12 +41,14 @@ class Tempered(Predictor[TemperedSpec]):
 
     temperature: Tensor
     pairs: Tensor  # [P, 2]
+    predicted: Tensor  # [N]
     first: Tensor  # the doubt, and the share of split pairs; empty until it is fitted
 
     def __init__(self, spec: TemperedSpec, setup: Setup) -> None:
         super().__init__(spec, setup)
         self.register_buffer("temperature", torch.tensor(1.0))
         self.register_buffer("pairs", torch.empty(0, 2, dtype=torch.long))
+        self.register_buffer("predicted", torch.empty(0, dtype=torch.long))
         self.register_buffer("first", torch.empty(0))
 
     def begin_episode(self, episode: Episode) -> None:
@@ -49,10 +56,11 @@ class Tempered(Predictor[TemperedSpec]):
 
     def fit(self, rows: Rows) -> Statistics:
         if len(self.first):
-            error = expected_error(self.first[0], self.first[1], self._split_share(rows))
+            changed = (rows.logits.argmax(1) != self.predicted).float().mean()
+            error = expected_error(self.first[0], self.first[1], self._split_share(rows), changed)
             self.temperature = temperature_for(rows.logits, error)
         else:
-            self.pairs = look_alikes(rows)
+            self.pairs, self.predicted = look_alikes(rows), rows.logits.argmax(1)
             doubt = doubt_of(rows.logits / self.temperature)
             self.first = torch.stack([doubt, self._split_share(rows)])
         return {"temperature": self.temperature.item()}
