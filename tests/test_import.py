@@ -249,8 +249,26 @@ def test_adapting_a_checkpoint_makes_a_run_that_stands_alone(network, photos):
     assert resumed.digest() == run.digest()
     again = shiftkit.run("moved/recipe.toml", out="again")
     assert torch.allclose(again.predict(photos).probabilities, after, atol=1e-5)
-    shiftkit.adapt("moved/original", photos, out="moved", overwrite=True, **BRIEFLY)
-    assert same("moved/original", photos, before)
+    for key, other in (("classes", sorted(ORDER)), ("mean", 0.5)):
+        changed = TINY | BRIEFLY | {key: other}
+        with pytest.raises(ShiftkitError, match="Undo the change"):
+            shiftkit.adapt("model.pt", photos, out="moved", resume=True, **changed)
+    for start in ("moved/original", "moved"):
+        shiftkit.adapt(start, photos, out="moved", overwrite=True, **BRIEFLY)
+        assert same("moved/original", photos, before)
+
+
+def test_sites_of_a_module_are_restored_bundled_and_verified(photos, source, target):
+    module = lively(Own(), pixels(photos))
+    shiftkit.adapt(module, target, out="b", classes=ORDER, **PREPARED | BRIEFLY)
+    run = shiftkit.adapt("b", source, site="c", source=photos, out="c", module=module, **BRIEFLY)
+    assert same(run, photos, answers(module, pixels(photos)))
+    shiftkit.export("c", format="bundle", out="bundle", module=module)
+    assert shiftkit.load("bundle", module=module).digest() == run.digest()
+    files = shiftkit.export(run, format="state-dict", out="own.pt").paths
+    assert [file.name for file in files] == ["own.source.pt", "own.unnamed.pt", "own.c.pt"]
+    Own().load_state_dict(torch.load("own.c.pt"))
+    assert shiftkit.verify("c/original", "c", photos, out="v", module=module).disagreements == 0
 
 
 def test_class_shares_reach_the_recipe(network, photos, cli):

@@ -111,7 +111,9 @@ def test_without_labels_it_shows_no_accuracy_and_says_how_to_verify(finished, ta
     shiftkit.run("shot-digits", from_run=finished.folder, target="flat", out="my run", set=quick)
     text = text_of("my run").partition("Recipe With every default")[0]
     assert not re.search("accuracy|recall|mistake|✓", text, re.IGNORECASE)
-    assert "shiftkit verify OLD 'my run' IMAGES" in text
+    assert f"shiftkit verify 'my run/original' 'my run' {Path('flat').resolve()} --out" in text
+    shiftkit.run("shot-digits", from_run="my run", target="flat", out="next", set=quick)
+    assert f"shiftkit verify '{Path('my run').resolve()}' next " in text_of("next")
 
 
 def test_pictures_and_reasons_appear_even_with_no_classifier(copied):

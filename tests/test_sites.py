@@ -1,5 +1,6 @@
 """One model for several sites."""
 
+import os
 import shutil
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import torch
 import shiftkit
 from shiftkit import ShiftkitError
 from shiftkit.evaluation.site_router import SiteRouter, look
+from shiftkit.runs import writing
 from support import identical, weights, write_domain
 
 SHORT = {"recipe": "shot-im", "set": {"stages.adapt.epochs": 1}, "progress": False}
@@ -93,3 +95,51 @@ def test_the_routers_estimate_is_that_of_leaving_each_image_out():
     router = SiteRouter([look(each) for each in images])
     assert (router(images[0]) == 0).all()
     assert 0.3 < router.accuracies[0] < 0.95
+
+
+def test_a_run_that_was_adapted_as_no_site_keeps_its_source_and_its_own(
+    runs, source, target, third
+):
+    first = shiftkit.adapt(runs[0].folder, target, out="b", **SHORT)
+    run = shiftkit.adapt("b", third, site="c", out="c", **SHORT)
+    assert list(run.sites) == ["source", "unnamed", "c"]
+    assert torch.equal(answers(run, source), answers(runs[0], source))
+    assert torch.equal(answers(run, target), answers(first, target))
+    assert shiftkit.load("c/original").digest() == runs[0].digest()
+
+
+def test_a_users_folder_does_not_become_the_runs(runs, target):
+    shutil.copytree(runs[0].folder, "run")
+    Path("run/sites").mkdir()
+    Path("run/sites/notes.txt").touch()
+    with pytest.raises(ShiftkitError, match="run/sites, which is not its own"):
+        shiftkit.adapt("run", target, site="b", out="run", overwrite=True, **SHORT)
+
+
+def test_a_crash_at_any_point_of_replacing_a_run_by_itself_is_resumed(runs, third, monkeypatch):
+    def in_place(out, **changes):
+        return shiftkit.adapt(out, third, site="c", out=out, **changes, **SHORT)
+
+    def noting(act):
+        def act_and_note(*arguments, **options):
+            act(*arguments, **options)
+            if Path("run/.next").exists():
+                crashes.append(shutil.copytree("run", f"crash-{len(crashes)}"))
+
+        return act_and_note
+
+    def watched(*folders):
+        with monkeypatch.context() as patch:
+            for name in ("unlink", "link"):
+                patch.setattr(os, name, noting(getattr(os, name)))
+            take_the_place(*folders)
+
+    crashes, take_the_place = [], writing._take_the_place
+    shutil.copytree(runs[1].folder, "run")
+    with monkeypatch.context() as patch:
+        patch.setattr(writing, "_take_the_place", watched)
+        digest = in_place("run", overwrite=True).digest()
+    assert len(crashes) > 40
+    for crash in crashes[::7]:
+        assert in_place(crash, resume=True).digest() == digest
+        assert shiftkit.load(f"{crash}/original").digest() == runs[0].digest()

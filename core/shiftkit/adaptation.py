@@ -1,33 +1,28 @@
 """`adapt`: a source-free recipe, run from any model."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
-from shutil import copytree, ignore_patterns, rmtree
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Unpack
-
-import tomli_w
 
 from shiftkit import api
 from shiftkit.api import PathLike
 from shiftkit.discovery.catalog import installed
 from shiftkit.errors import ShiftkitError
 from shiftkit.importing.description import Description
-from shiftkit.launch import leads
-from shiftkit.models import AnyModel, open_model
+from shiftkit.models import AnyModel, open_model, run_folder
 from shiftkit.progress import Progress
 from shiftkit.recipe import files
 from shiftkit.recipe.plan import Assignments
 from shiftkit.recipe.shares import read_shares, with_shares
-from shiftkit.runs.folder import OWN_FOLDER, RunFolder, replacing
+from shiftkit.runs.folder import RunFolder
+from shiftkit.runs.writing import finish_replacing
 
 if TYPE_CHECKING:
     from shiftkit.runs.stored import Run
 
 DEFAULT_RECIPE = "shiftkit:safe"
-# Where, in its folder, a run keeps the model that was imported for it.
-ORIGINAL = "original"
 
 
 def adapt(
@@ -60,6 +55,9 @@ def adapt(
     folder.check_free(overwrite, resume)
     files.locate(recipe, installed())
     shown = Progress(progress)
+    if resume and _was_replacing_its_model(folder, model):
+        finish_replacing(folder)
+        overwrite = False
     start = open_model(model, described, device or "auto", shown, images)
     if shares:
         set = with_shares(set, read_shares(shares, start.classes), api.check(recipe))
@@ -69,10 +67,7 @@ def adapt(
 
     if not isinstance(start, Imported):
         opening.introduce(start, shown)
-    with (
-        _as_folder(start, folder) as earlier,
-        start.lending(),
-    ):
+    with _as_folder(start) as earlier, start.lending():
         return api.run(
             recipe,
             from_run=earlier,
@@ -92,34 +87,19 @@ def adapt(
 
 
 @contextmanager
-def _as_folder(model: Run, out: RunFolder) -> Iterator[Path]:
-    """A run folder that holds `model`. One that was imported is kept inside the new run's."""
+def _as_folder(model: Run) -> Iterator[Path]:
+    """A run folder that holds `model`, for as long as the new run needs to take its copy."""
     from shiftkit.importing.imported import Imported
 
-    kept, draft = out.path / ORIGINAL, out.path / f".{ORIGINAL}"
-    if not isinstance(model, Imported) and model.folder.resolve() != kept.resolve():
-        yield model.folder
-        return
-    if not leads():
+    if isinstance(model, Imported):
         with TemporaryDirectory() as scratch:
             model.save(scratch)
             yield Path(scratch)
-        return
-    RunFolder(kept).check_free(overwrite=True)
-    rmtree(draft, ignore_errors=True)
-    try:
-        if isinstance(model, Imported):
-            model.save(draft)
-        else:  # it would go with the run that is replaced
-            copytree(kept, draft, ignore=ignore_patterns(OWN_FOLDER))
-        yield draft
-        out.subfolder(ORIGINAL)
-        for file in draft.iterdir():
-            file.replace(kept / file.name)
-    finally:
-        rmtree(draft, ignore_errors=True)
-        with suppress(OSError):
-            out.path.rmdir()  # only if the run never started
-    tables = files.read_toml(out.recipe) | {"from": ORIGINAL}
-    with replacing(out.recipe) as recipe:
-        recipe.write_text(tomli_w.dumps(tables), encoding="utf-8")
+    else:
+        yield model.folder
+
+
+def _was_replacing_its_model(out: RunFolder, model: AnyModel) -> bool:
+    """Whether a run in place had finished, and stopped as it took the place of its own start."""
+    draft, start = out.draft(overwrite=False), run_folder(model)
+    return start is not None and out.holds(start) and draft is not out and draft.is_finished()

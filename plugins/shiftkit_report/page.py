@@ -3,6 +3,7 @@
 import base64
 import json
 import shlex
+import tomllib
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 from functools import cache
@@ -29,6 +30,7 @@ def write_report(folder: Path, samples: Mapping[str, SetSample]) -> None:
     manifest = json.loads((folder / "manifest.json").read_bytes())
     metrics = json.loads((folder / "metrics.json").read_bytes())
     events = [json.loads(line) for line in (folder / "log.jsonl").read_bytes().splitlines()]
+    recipe = (folder / "recipe.toml").read_text(encoding="utf-8")
     before, after = metrics.get("before", {}), metrics["after"]
     names = scores.by_interest(after)
     samples = {name: samples[name] for name in names if name in samples}
@@ -38,12 +40,12 @@ def write_report(folder: Path, samples: Mapping[str, SetSample]) -> None:
         outcome=scores.outcome(metrics),
         decisions=_decisions(events),
         sets=[(name, after[name], before.get(name)) for name in names],
-        folder=shlex.quote(str(folder)),
+        verify=_verify_command(folder, tomllib.loads(recipe)),
         embedding=embed(samples, manifest["classes"], ["before", "after"] if before else ["after"]),
         changes=_some_changes(samples),
         pictures={file.stem: _as_url(file) for file in sorted(folder.glob("pictures/*.png"))},
         curves=loss_curves(events),
-        recipe=(folder / "recipe.toml").read_text(encoding="utf-8"),
+        recipe=recipe,
     )
     with replacing(folder / "report.html") as draft:
         draft.write_text(page, encoding="utf-8", errors="replace")
@@ -66,6 +68,16 @@ def _template() -> Template:
     }
     environment.globals |= {"class_rows": scores.class_rows, "most_rows": scores.MOST_ROWS}
     return environment.get_template("report.html.jinja")
+
+
+def _verify_command(folder: Path, tables: Mapping[str, Any]) -> str:
+    """Against the model that it started from, or the original if the run has taken its place."""
+    old = folder / tables["from"] if "from" in tables else "OLD"
+    if isinstance(old, Path) and old.resolve().is_relative_to(folder.resolve()):
+        old = folder / "original"
+    targets = [each for each in tables["data"].get("target", ()) if isinstance(each, str)]
+    words = (old, folder, targets[-1] if targets else "IMAGES")
+    return shlex.join(["shiftkit", "verify", *map(str, words), "--out", "check"])
 
 
 def _decisions(events: list[dict[str, Any]]) -> dict[tuple[str, str], Counter[str]]:

@@ -1,5 +1,6 @@
 """Refusing to carry on a run whose recipe or images are no longer the same."""
 
+import json
 from collections.abc import Mapping
 from typing import Any
 
@@ -34,3 +35,7 @@ def require_same_data(folder: RunFolder, then: Mapping[str, Any], now: Mapping[s
     for key, what in (("from", "--from"), ("frozen", "model.backbone")):
         if then.get(key) != now.get(key):
             refuse(what, f"its weights are not those that {folder.path} began with. {REMEDY}")
+    # A checkpoint's weights do not say how it was described, nor a site's which others there are.
+    for key in ("classes", "preprocessing", "sites"):
+        if json.dumps(then.get(key)) != json.dumps(now.get(key)):
+            refuse(key, f"it differs from what {folder.path} began with. {REMEDY}")

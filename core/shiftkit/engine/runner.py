@@ -27,7 +27,8 @@ from shiftkit.errors import refuse, some_of
 from shiftkit.evaluation.classifier import Classifier
 from shiftkit.progress import Progress
 from shiftkit.recipe.plan import Plan
-from shiftkit.runs.folder import RunFolder, replacing, write_json
+from shiftkit.recipe.schema import Recipe
+from shiftkit.runs.folder import ORIGINAL, RunFolder, replacing, write_json
 from shiftkit.runs.journal import Journal
 from shiftkit.runs.outputs import write_outputs
 from shiftkit.runs.sites import Sites, gather_sites
@@ -76,12 +77,15 @@ def execute(
         own = Classifier(models, data.classes, recipe.model.reject_label())
         open_site = partial(read_classifier, catalog=catalog, device=str(device))
         sites = gather_sites(plan, data, own, open_site)
+        sites.check_free(to.folder)
         manifest = describe_run(plan, own, catalog) | {"data": resuming.describe_data(data)}
         manifest |= sites.listed() | ({"tasks": data.tasks} if data.tasks else {})
         manifest |= {"from": earlier.manifest["sha256"]} if earlier else {}
-        if then:
-            resuming.require_same_data(begun, then, manifest)
         finished_already = "sha256" in (then or ())
+        if then:
+            if earlier and finished_already and begun.holds(earlier.folder):
+                then["from"] = manifest["from"]  # it has replaced the run that it began with
+            resuming.require_same_data(begun, then, manifest)
         ranks.wait()
         if ranks.number == 0:
             _train_into(to, plan, data, sites, manifest, catalog, ranks, progress)
@@ -109,8 +113,7 @@ def _train_into(
             journal = Journal(folder, catalog)
             if not folder.is_finished():
                 write_json(folder.manifest, manifest)
-                with replacing(folder.recipe) as draft:
-                    draft.write_text(plan.recipe.to_toml(), encoding="utf-8")
+                _write_recipe(folder, plan.recipe)
                 checkpoints = Checkpoints(folder.checkpoint, to.resume, ranks, progress)
                 signals.enter_context(checkpoints.holding_signals())
                 journal.resume(checkpoints.pending)
@@ -126,8 +129,15 @@ def _train_into(
                 journal.samples = training.scoreboard.samples()
                 write_outputs(folder, classifier.models)
                 sites.write(folder)
+                if sites.original and sites.original.path == Path(plan.recipe.earlier or ""):
+                    _write_recipe(folder, plan.recipe.model_copy(update={"earlier": ORIGINAL}))
                 save(folder, manifest, classifier.models, metrics)
         journal.finish(to.folder)
+
+
+def _write_recipe(folder: RunFolder, recipe: Recipe) -> None:
+    with replacing(folder.recipe) as draft:
+        draft.write_text(recipe.to_toml(), encoding="utf-8")
 
 
 def _train_alongside(

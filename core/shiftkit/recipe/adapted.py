@@ -12,7 +12,7 @@ from shiftkit.recipe import files, wiring
 from shiftkit.recipe.earlier import FIXED_DATA, Earlier
 from shiftkit.recipe.scenario import Episode
 from shiftkit.recipe.schema import Recipe
-from shiftkit.runs.folder import ORIGINAL_SITE, RunFolder
+from shiftkit.runs.folder import ORIGINAL_SITE, UNNAMED_SITE, RunFolder
 
 SOURCE_EPISODE = Episode(0, "source", {"source": (0,)})
 TARGET_EPISODE = Episode(1, "target", {"target": (1,)})
@@ -23,6 +23,11 @@ class Adapted(Earlier):
     # If the new run is a site: the models that are there already, and its name as they spell it.
     sites: Mapping[str, RunFolder] = field(default_factory=dict)
     site: str | None = None
+
+    @property
+    def original(self) -> RunFolder:
+        """The model before any adaptation, which the new run keeps."""
+        return self.sites.get(ORIGINAL_SITE) or self.folder.original()
 
     @classmethod
     def for_site(cls, path: str, site: object) -> Self:
@@ -37,7 +42,10 @@ class Adapted(Earlier):
         name = str(site).strip()
         if folded(name) in ("", ORIGINAL_SITE):
             refuse("--site", f"a site cannot be called '{name}'. Choose another name.")
-        sites = sites or {ORIGINAL_SITE: run.folder}
+        if not sites:
+            original = run.folder.original()
+            adapted = {} if original is run.folder else {UNNAMED_SITE: run.folder}
+            sites = {ORIGINAL_SITE: original} | adapted
         name = next((each for each in sites if folded(each) == folded(name)), name)
         return replace(cls.open(sites.get(name, sites[ORIGINAL_SITE]).path), sites=sites, site=name)
 

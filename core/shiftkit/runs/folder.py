@@ -25,6 +25,10 @@ FILES = (
 OWN_FOLDER = ".shiftkit"
 # In a run with sites, the name of the model that each new one starts from.
 ORIGINAL_SITE = "source"
+# The name that a model which was adapted as no site gets, once another is added.
+UNNAMED_SITE = "unnamed"
+# The subfolders that hold other runs: the model before any adaptation, and the earlier sites.
+ORIGINAL, SITES = "original", "sites"
 
 
 @contextmanager
@@ -46,6 +50,10 @@ def replacing(path: Path) -> Iterator[Path]:
 def write_json(path: Path, value: Mapping[str, Any]) -> None:
     with replacing(path) as draft:
         draft.write_text(json.dumps(value, indent=2) + "\n", encoding="utf-8")
+
+
+def _is_empty(path: Path) -> bool:
+    return path.is_dir() and all(each.name.startswith(".") for each in path.iterdir())
 
 
 def run_subfolder(run: Path, name: str) -> Path:
@@ -80,8 +88,21 @@ class RunFolder:
         if "sites" not in manifest:
             return {}
         *others, own = manifest["sites"]
-        inner = {name: RunFolder(self.path / "sites" / str(n)) for n, name in enumerate(others)}
+        inner = {name: RunFolder(self.path / SITES / str(n)) for n, name in enumerate(others)}
         return inner | {own: self}
+
+    def original(self) -> RunFolder:
+        """Its model before any adaptation, which is its own unless it keeps another."""
+        is_kept = (self.path / ORIGINAL / OWN_FOLDER).exists()
+        return RunFolder(self.path / ORIGINAL) if is_kept else self
+
+    def check_subfolder_free(self, name: str) -> None:
+        path = self.path / name
+        if path.exists() and not (path / OWN_FOLDER).exists() and not _is_empty(path):
+            raise ShiftkitError(f"the run needs the name {path}, which is not its own. Move it.")
+
+    def holds(self, other: RunFolder) -> bool:
+        return other.path.resolve().is_relative_to(self.path.resolve())
 
     def is_finished(self) -> bool:
         return "sha256" in (self.find_manifest() or ())
@@ -106,7 +127,7 @@ class RunFolder:
                     f"{self.path} already holds a run that stopped or is still going. Choose "
                     "another --out, or add --resume or --overwrite."
                 )
-        elif self.path.exists() and any(not f.name.startswith(".") for f in self.path.iterdir()):
+        elif self.path.exists() and not _is_empty(self.path):
             raise ShiftkitError(
                 f"{self.path} holds files that are not a run. Choose an empty or new --out."
             )

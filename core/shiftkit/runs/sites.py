@@ -1,8 +1,9 @@
-"""A run with sites: the newest is the folder's own run, and the others lie whole under sites/."""
+"""The models that an adapted run keeps beside its own: the original, and any earlier sites."""
 
 import shutil
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -17,8 +18,9 @@ from shiftkit.evaluation.classifier import Classifier
 from shiftkit.evaluation.sites import MOST_LOOKS, SiteClassifier, looks_of
 from shiftkit.recipe.adapted import Adapted
 from shiftkit.recipe.plan import Plan
-from shiftkit.runs.folder import ORIGINAL_SITE, RunFolder, write_json
+from shiftkit.runs.folder import ORIGINAL, ORIGINAL_SITE, SITES, RunFolder, write_json
 from shiftkit.runs.tensors import Snapshot
+from shiftkit.runs.writing import link
 
 type Open = Callable[[RunFolder], Classifier]
 
@@ -54,10 +56,12 @@ class Sites:
 
     classifier: Classifier
     own_looks: Mapping[str, Tensor]
+    # The model before any adaptation, if this run is one.
+    original: RunFolder | None = None
     # The run's own site, if it is one.
-    name: str | None
+    name: str | None = None
     # Each earlier site's folder, and its looks.
-    others: Mapping[str, tuple[RunFolder, Mapping[str, Tensor]]]
+    others: Mapping[str, tuple[RunFolder, Mapping[str, Tensor]]] = field(default_factory=dict)
 
     def listed(self) -> dict[str, list[str]]:
         """For the manifest."""
@@ -70,16 +74,31 @@ class Sites:
         shares = zip(self.classifier.sites, self.classifier.router.accuracies, strict=True)
         return {"sites": {name: {"routing": share} for name, share in shares}}
 
+    def check_free(self, folder: RunFolder) -> None:
+        """A folder of the user's would go with the run, once the run had written in it."""
+        for name, needed in ((ORIGINAL, self.original), (SITES, self.others)):
+            if needed:
+                folder.check_subfolder_free(name)
+
     def write(self, folder: RunFolder) -> None:
         write_looks(folder, self.own_looks)
+        if self.original:
+            _copy_model(self.original, read_looks(self.original), folder.subfolder(ORIGINAL))
         for number, (site, looks) in enumerate(self.others.values()):
-            copy = RunFolder(folder.subfolder("sites") / str(number))
-            manifest = site.read_manifest()
-            manifest.pop("sites", None)
-            write_json(copy.manifest, manifest)
-            for path in (site.recipe, site.metrics, site.weights):
-                shutil.copyfile(path, copy.path / path.name)
-            write_looks(copy, looks)
+            _copy_model(site, looks, folder.subfolder(SITES) / str(number))
+
+
+def _copy_model(run: RunFolder, looks: Mapping[str, Tensor], to: Path) -> None:
+    """The run's own model alone, as a run folder."""
+    if to.resolve() == run.path.resolve():
+        return
+    copy, manifest = RunFolder(to), run.read_manifest()
+    manifest.pop("sites", None)
+    write_json(copy.manifest, manifest)
+    link(run.weights, copy.weights)
+    for path in (run.recipe, run.metrics):
+        shutil.copyfile(path, to / path.name)
+    write_looks(copy, looks)
 
 
 def gather_sites(plan: Plan, data: RunData, own: Classifier, open_site: Open) -> Sites:
@@ -94,9 +113,9 @@ def gather_sites(plan: Plan, data: RunData, own: Classifier, open_site: Open) ->
     }
     looks = {str(n): looks_of(model, data.domains[key][n].pool) for key, n in trained}
     if not isinstance(earlier, Adapted):
-        return Sites(own, (read_looks(earlier.folder) if earlier else {}) | looks, None, {})
+        return Sites(own, (read_looks(earlier.folder) if earlier else {}) | looks)
     if (site := earlier.site) is None:
-        return Sites(own, looks, None, {})
+        return Sites(own, looks, earlier.original)
 
     others = {name: (folder, read_looks(folder)) for name, folder in earlier.sites.items()}
     if site in others:  # the newest images count most, and the earlier ones still do
@@ -108,7 +127,7 @@ def gather_sites(plan: Plan, data: RunData, own: Classifier, open_site: Open) ->
     for name in (name for name, each in sites.items() if each.answers != own.answers):
         refuse("--recipe", f"it gives other answers than the site '{name}'. Choose another.")
     all_looks = {name: each for name, (_, each) in others.items()} | {site: looks}
-    return Sites(routed(sites | {site: own}, all_looks), looks, site, others)
+    return Sites(routed(sites | {site: own}, all_looks), looks, earlier.original, site, others)
 
 
 def _sample(path: str, classifier: Classifier) -> Pool:

@@ -38,14 +38,24 @@ def writing(folder: RunFolder, overwrite: bool, resume: bool) -> Iterator[RunFol
             _take_the_place(draft, folder)
 
 
+def finish_replacing(folder: RunFolder) -> None:
+    """Puts a finished draft in its place, after a crash."""
+    with writing(folder, overwrite=False, resume=True):
+        pass
+
+
 def _take_the_place(draft: RunFolder, folder: RunFolder) -> None:
     """The draft stays whole until the end, so that after a crash this can be done again."""
     _clear(folder.path)
-    shutil.copytree(draft.path, folder.path, dirs_exist_ok=True, copy_function=_link)
+    for marker in draft.path.glob(f"*/{OWN_FOLDER}"):
+        folder.subfolder(marker.parent.name)
+    shutil.copytree(draft.path, folder.path, dirs_exist_ok=True, copy_function=link)
+    draft.manifest.unlink()  # or what a crash leaves of the draft would pass for the whole
     shutil.rmtree(draft.path)
 
 
-def _link(file: str, destination: str) -> None:
+def link(file: str | Path, destination: str | Path) -> None:
+    """A copy that takes no space, for a file that is only ever replaced whole."""
     Path(destination).unlink(missing_ok=True)
     try:
         os.link(file, destination)
@@ -55,7 +65,9 @@ def _link(file: str, destination: str) -> None:
 
 def _clear(path: Path) -> None:
     """Deletes a run's own files. The user's stay."""
-    for marker in path.glob(f"*/{OWN_FOLDER}"):
+    for marker in list(path.glob(f"*/{OWN_FOLDER}")):
+        for each in set(marker.parent.iterdir()) - {marker}:  # what a crash leaves stays marked
+            shutil.rmtree(each) if each.is_dir() and not each.is_symlink() else each.unlink()
         shutil.rmtree(marker.parent)
     for name in FILES:
         (path / name).unlink(missing_ok=True)
