@@ -114,6 +114,36 @@ def test_ready_maps_and_captions_give_what_images_and_a_prompt_do(trained):
     assert first.read_bytes() == second.read_bytes()
 
 
+def test_an_adapter_of_supplied_maps_never_gets_the_photos_in_their_place(trained, train):
+    write_images("set", ["a.png", "b.png"]), write_images("maps", seed=1)
+    lines = [{"file_name": name, "depth": f"../maps/{name}"} for name in ("a.png", "b.png")]
+    Path("set/metadata.jsonl").write_text("\n".join(map(json.dumps, lines)))
+    supplied = {"parts.condition.use": "supplied-map", "data.maps": "depth"}
+    depth = train("t2i-adapter", source="set", set=supplied).folder
+    write_images("photos")
+
+    def first(run, condition, **options):
+        return shiftkit.generate(run, condition, out="out", overwrite=True, **options)[0]
+
+    apart = first(trained, ["photos", "maps"], adapters=depth).read_bytes()
+    assert first(trained, "set", adapters=depth).read_bytes() == apart
+    assert first(trained, ["set", "set"], adapters=depth).read_bytes() == apart
+    with pytest.raises(ShiftkitError, match="takes ready maps"):
+        first(trained, "photos", adapters=depth)
+
+    prompted = first(depth, "maps/a.png", prompt="a cat").read_bytes()
+    Path("maps/metadata.csv").write_text("file_name,text\na.png,a cat\n")
+    assert first(depth, "maps", maps=True).read_bytes() == prompted
+
+
+def test_an_image_with_two_captions_gives_two(trained):
+    write_images("in", ["a.jpg"])
+    Path("in/metadata.csv").write_text("file_name,text\na.jpg,a cat\na.jpg,a dog\n")
+    cat, dog = shiftkit.generate(trained, "in", out="out")
+    assert (cat.name, dog.name) == ("a.png", "a.2.png")
+    assert not same(cat, Image.open(dog))
+
+
 def test_two_halves_of_an_adapter_are_the_adapter(small):
     whole = shiftkit.generate(small, write_images("in"), out="whole")
     halves = shiftkit.generate(small, "in", out="halves", adapters=small, weights=[0.3, 0.7])
@@ -142,6 +172,8 @@ def test_images_are_named_after_their_conditions_and_replace_nothing_unasked(sma
     [
         ({"weights": [1, 1]}, "1 adapters, and the weights"),
         ({"until": 25}, "from 0 to 1"),
+        ({"seed": 2**64}, "--seed is a number"),
+        ({"run": "fitting"}, "not a run"),
         ({"steps": 0}, "steps: should be greater"),
         ({"prompt": "a cat"}, "reads no text"),
         ({"guidance": 3}, "has no --guidance"),
@@ -156,7 +188,7 @@ def test_images_are_named_after_their_conditions_and_replace_nothing_unasked(sma
 def test_mistakes_are_named_and_nothing_is_written(options, message, small):
     publish("narrow"), publish("fitting", channels=(32, 64)), write_images("few", ["a.png"])
     with pytest.raises(ShiftkitError, match=message):
-        shiftkit.generate(small, **{"condition": write_images("in"), "out": "out"} | options)
+        shiftkit.generate(**{"run": small, "condition": write_images("in"), "out": "out"} | options)
     assert not Path("out").exists()
 
 

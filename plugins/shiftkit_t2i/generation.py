@@ -15,7 +15,7 @@ import shiftkit
 from shiftkit import ShiftkitError, some_of
 from shiftkit.parts import Batch
 from shiftkit_t2i.adapter import Adapter, Steering, features_of, require_fit
-from shiftkit_t2i.conditions import Condition, SuppliedMap
+from shiftkit_t2i.conditions import Condition, Size, SuppliedMap
 from shiftkit_t2i.diffusion import Denoiser
 from shiftkit_t2i.output_files import Conditions
 from shiftkit_t2i.pictures import as_pictures
@@ -27,11 +27,21 @@ if TYPE_CHECKING:
 
 
 class Guide(NamedTuple):
-    """An adapter, and what makes its maps. A published one does not say what does."""
+    """An adapter, and what extracts its maps or the column of metadata that names them."""
 
     network: T2IAdapter
-    condition: Condition[Any] | None
-    weight: float
+    weight: float = 1.0
+    extractor: Condition[Any] | None = None
+    column: str | None = None
+
+    def takes_images_as_maps(self, batch: Batch) -> bool:
+        return self.extractor is None and self.column not in batch.extras
+
+    def maps(self, batch: Batch, size: Size, ready: bool) -> Tensor:
+        assert batch.images is not None
+        if self.column and self.column in batch.extras:
+            return batch.extras[self.column]
+        return self.extractor.maps(batch, size) if self.extractor and not ready else batch.images
 
 
 def adapters_of(run: Run) -> list[Adapter]:
@@ -43,6 +53,13 @@ def adapters_of(run: Run) -> list[Adapter]:
     return found
 
 
+def _guide(adapter: Adapter, run: Run) -> Guide:
+    guide, condition = Guide(adapter.network, adapter.spec.strength), adapter.condition()
+    if isinstance(condition, SuppliedMap):
+        return guide._replace(column=condition.spec.name or next(iter(run.maps), None))
+    return guide._replace(extractor=condition)
+
+
 class Generation:
     def __init__(
         self, run: Run, further: Sequence[str], weights: Sequence[float], device: str
@@ -50,7 +67,7 @@ class Generation:
         own = adapters_of(run)
         self.run, self.until = run, own[0].spec.until
         self.denoiser: Denoiser[Any] = own[0].denoiser()
-        self.guides = self._guides_of(own, str(run.folder))
+        self.guides = self._guides_of(run)
         for name in further:
             self.guides += self._load(name, device)
         if weights:
@@ -64,12 +81,13 @@ class Generation:
 
     def _load(self, name: str, device: str) -> list[Guide]:
         if Path(name, "manifest.json").is_file():
-            return self._guides_of(adapters_of(shiftkit.load(name, device=device)), name)
+            return self._guides_of(shiftkit.load(name, device=device))
         network = load_adapter(name).to(self.denoiser.setup.device)
         require_fit(network, name, self.denoiser)
-        return [Guide(network, None, 1.0)]
+        return [Guide(network)]
 
-    def _guides_of(self, adapters: Sequence[Adapter], name: str) -> list[Guide]:
+    def _guides_of(self, run: Run) -> list[Guide]:
+        adapters, name = adapters_of(run), str(run.folder)
         for adapter in adapters:
             require_fit(adapter.network, name, self.denoiser)
             if not _interchangeable(adapter.denoiser(), self.denoiser):
@@ -77,7 +95,7 @@ class Generation:
                     f"an adapter in {name} was trained with another small denoiser, and steers "
                     "only that one. Train the adapters to be summed in one run, on one denoiser."
                 )
-        return [Guide(each.network, each.condition(), each.spec.strength) for each in adapters]
+        return [_guide(each, run) for each in adapters]
 
     def choose(self, **options: object) -> None:
         """Changes the denoiser's options for sampling, where they are not None."""
@@ -86,14 +104,24 @@ class Generation:
             raise ShiftkitError(f"'{spec.use}' has no --{name.replace('_', '-')}. Leave it out.")
         self.denoiser.spec = type(spec).parse(spec.model_dump() | given)
 
-    def read(self, places: Sequence[str]) -> list[Conditions]:
+    def read(self, places: Sequence[str], as_maps: bool) -> list[Conditions]:
         """Each place's images, in the order of the first's. They are matched by name."""
         if len(places) not in (1, len(self.guides)):
             raise ShiftkitError(
                 f"there are {len(self.guides)} adapters and {len(places)} conditions. Give one "
                 "--condition for all of them, or one for each."
             )
-        first, *others = (Conditions(place, *self.run.read(place)) for place in places)
+        columns: dict[str, set[str]] = {place: set() for place in places}
+        for guide, place in zip(self.guides, cycle(places), strict=False):
+            if guide.column and not as_maps:
+                columns[place].add(guide.column)
+        first, *others = (Conditions(p, *self.run.read(p, sorted(columns[p]))) for p in places)
+        uses = {guide.takes_images_as_maps(first.rows) for guide in self.guides}
+        if len(uses) > 1 and not others and not as_maps:
+            raise ShiftkitError(
+                "one adapter takes ready maps, and another takes images. Give a --condition for "
+                "each, or add --maps if these are maps for all of them."
+            )
         return [first, *(each.in_order_of(first) for each in others)]
 
     def pictures(
@@ -106,22 +134,13 @@ class Generation:
         seed: int,
     ) -> Iterator[Image]:
         denoiser, look = self.denoiser, self._look(domain)
-        if (
-            len(conditions) == 1
-            and not as_maps
-            and len({g.condition is None for g in self.guides}) > 1
-        ):
-            raise ShiftkitError(
-                "a published adapter takes ready maps, and the run's own takes images. Give a "
-                "--condition for each, or add --maps if these are maps for all of them."
-            )
         count, at_once = len(conditions[0].names), denoiser.spec.batch_size
         for start in range(0, count, at_once):
             batches = [
                 _on(denoiser.setup.device, c.rows[start : start + at_once]) for c in conditions
             ]
             steerings = [
-                Steering(guide.network, self._maps(guide, batch, as_maps), guide.weight)
+                Steering(guide.network, guide.maps(batch, denoiser.size, as_maps), guide.weight)
                 for guide, batch in zip(self.guides, cycle(batches), strict=False)
             ]
             rows = batches[0].replace(domain=torch.full_like(batches[0].domain, look))
@@ -133,16 +152,6 @@ class Generation:
                 noise, context, features, self.until if until is None else until
             )
             yield from as_pictures(images)
-
-    def _maps(self, guide: Guide, batch: Batch, as_maps: bool) -> Tensor:
-        assert batch.images is not None
-        condition = guide.condition
-        # With no metadata to name their maps, the images are the maps.
-        if isinstance(condition, SuppliedMap) and not condition.among(batch):
-            return batch.images
-        if condition is None or as_maps:
-            return batch.images
-        return condition.maps(batch, self.denoiser.size)
 
     def _look(self, domain: int | None) -> int:
         denoiser = self.denoiser

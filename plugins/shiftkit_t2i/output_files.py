@@ -29,11 +29,11 @@ class Conditions:
         named = [os.path.abspath(self.place)] if os.path.isdir(self.place) else []
         root = os.path.commonpath([*named, *(path.parent for path in paths)])
         whole = [path.relative_to(root) for path in paths]
-        uses = Counter(_folded(path.with_suffix("")) for path in whole)
+        uses = Counter(_folded(path.with_suffix("")) for path in set(whole))
         return [p if uses[_folded(p.with_suffix(""))] > 1 else p.with_suffix("") for p in whole]
 
     def in_order_of(self, first: Conditions) -> Conditions:
-        if len(self.names) == len(first.names) == 1:
+        if self.names == first.names or len(self.names) == len(first.names) == 1:
             return self
         positions = {stem: position for position, stem in enumerate(self.stems)}
         if lacking := [str(stem) for stem in first.stems if stem not in positions]:

@@ -38,6 +38,13 @@ def generate(
     """
     if until is not None and not 0 <= until <= 1:
         raise ShiftkitError(f"--until is a share of the steps, from 0 to 1; it is {until}.")
+    if not 0 <= seed < 2**63:
+        raise ShiftkitError(f"--seed is a number from 0 to 2**63 - 1; it is {seed}.")
+    if Path(run, "config.json").expanduser().exists():
+        raise ShiftkitError(
+            f"{run} is a model, and not a run. Name a published adapter with --adapter, or make a "
+            "run of it: shiftkit run t2i-adapter --set parts.adapter.weights=NAME"
+        )
     loaded = shiftkit.load(run, device=device)
     AdapterSpec().load_class()  # without diffusers, this says what to install
 
@@ -46,7 +53,7 @@ def generate(
 
     generation = Generation(loaded, _paths(adapters), weights, device)
     generation.choose(steps=steps, guidance=guidance, negative_prompt=negative_prompt)
-    conditions = generation.read(_paths(condition))
+    conditions = generation.read(_paths(condition), maps)
     paths = output_paths(conditions, Path(out).expanduser(), overwrite)
     pictures = generation.pictures(conditions, maps, prompt, domain, until, seed)
     write_all(pictures, paths, progress)

@@ -103,11 +103,22 @@ class Run:
                 model = read_models(folder, folder.read_manifest(), recipe, build)[0]
         return {name: model.parts[name] for name in (*recipe.model.specs(), *recipe.parts)}
 
-    def read(self, images: Images) -> tuple[list[str], Batch]:
-        """The images' names, and their rows as the run's parts take them, on the CPU."""
-        tables = read_toml(RunFolder(self.folder).recipe).get("data", {})
-        data = Data.parse({key: tables.get(key, False) for key in EXTRAS_KEYS})
+    @property
+    def maps(self) -> tuple[str, ...]:
+        """The columns of metadata that it read maps from."""
+        return tuple(self._extras().maps)
+
+    def read(self, images: Images, maps: Sequence[str] | None = None) -> tuple[list[str], Batch]:
+        """The images' names, and their rows as the run's parts take them, on the CPU.
+
+        `maps` names other columns to read than its own.
+        """
+        data = self._extras() if maps is None else self._extras(maps=list(maps))
         return read_batch(images, self._classifier.preprocessing, data)
+
+    def _extras(self, **changes: object) -> Data:
+        tables = read_toml(RunFolder(self.folder).recipe).get("data", {})
+        return Data.parse({key: tables.get(key, False) for key in EXTRAS_KEYS} | changes)
 
     def digest(self) -> str:
         """Equal for two models with the same weights, classes and preprocessing."""
