@@ -101,6 +101,25 @@ def test_a_line_that_is_not_json_is_named(batch_of):
         batch_of("set", {"data.captions": "{}"})
 
 
+def test_a_table_in_one_subfolder_does_not_hide_the_others(batch_of):
+    described()
+    Path("set/metadata.jsonl").unlink()
+    table = "file_name,text\n0.png,one\n1.png,two\n"
+    Path("set/images/metadata.csv").write_text(table)
+    with pytest.raises(ShiftkitError, match=r"none covers .*depth"):
+        batch_of("set", PLAIN | {"data.captions": "{}"})
+    Path("set/depth/metadata.csv").write_text(table)
+    assert len(batch_of("set", PLAIN | {"data.captions": "{}"})) == 4
+
+
+def test_a_changed_map_changes_the_fingerprint():
+    changes = {"source": Path(described(), "metadata.jsonl"), "set": {"data.maps": "depth"}}
+    before = shiftkit.fingerprint("source-only-digits", **changes)
+    assert shiftkit.fingerprint("source-only-digits", **changes) == before
+    Image.new("L", (30, 30)).save("set/depth/2.png")
+    assert shiftkit.fingerprint("source-only-digits", **changes) != before
+
+
 def test_a_loaded_run_reads_new_images_and_gives_all_of_its_parts(train):
     run = train("ldaucid-digits", set={"data.captions": "{}"})
     loaded = shiftkit.load(run.folder)

@@ -9,7 +9,6 @@ from torch import Tensor
 from shiftkit.data.batch import Batch
 from shiftkit.data.images import decode_into
 from shiftkit.data.listing import Images, Listing, PathOrImage, list_images
-from shiftkit.data.lists import resolve
 from shiftkit.data.metadata import Record, heading
 from shiftkit.data.preprocessing import Preprocessing
 from shiftkit.data.store import allocate, as_images
@@ -89,7 +88,7 @@ def map_paths(listing: Listing, name: str) -> list[str]:
             f"{len(bare)} images in {listing.origin} have no '{name}' ({some_of(bare, 2)}). "
             "Give each one, or remove its line."
         )
-    return [resolve(record.cells[column], record.folder) for record in listing.records]
+    return [record.file(column) for record in listing.records]
 
 
 def read_centres(images: Sequence[PathOrImage], preprocessing: Preprocessing) -> Tensor:

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from shiftkit.data.folders import SPLIT_NAME, walk
+from shiftkit.data.folders import SPLIT_NAME, Folders, is_image_name, walk
 from shiftkit.data.lists import resolve
 from shiftkit.errors import ShiftkitError
 
@@ -24,6 +24,9 @@ class Record(NamedTuple):
 
     def first_of(self, columns: Iterable[str]) -> str | None:
         return next((self.cells[name] for name in columns if name in self.cells), None)
+
+    def file(self, column: str) -> str:
+        return resolve(self.cells[column], self.folder)
 
 
 def read_metadata(path: str) -> list[tuple[str, Record]]:
@@ -47,7 +50,19 @@ def _tables_under(root: str) -> list[str]:
         raise ShiftkitError(f"{root} holds the splits {', '.join(sorted(splits))}. Name one.")
     if len({folders for _, folders in found}) < len(found):
         raise ShiftkitError(f"{root} has both {' and '.join(FILE_NAMES)}. Name the one to read.")
+    if found:
+        _refuse_undescribed(root, {folders for _, folders in found})
     return [table for table, _ in found]
+
+
+def _refuse_undescribed(root: str, described: set[Folders]) -> None:
+    """A table in one subfolder must not hide the images of the others."""
+    for image, folders in () if () in described else walk(root, is_image_name):
+        if not any(folders[:depth] in described for depth in range(1, len(folders) + 1)):
+            raise ShiftkitError(
+                f"{os.path.join(root, *min(described))} has metadata, and none covers {image}. "
+                "Give its folder some too, or name only a folder that has it."
+            )
 
 
 def _read_table(path: str, required: bool) -> Iterator[tuple[str, Record]]:

@@ -12,11 +12,15 @@ from importlib.metadata import PackageNotFoundError, version
 from importlib.util import find_spec
 from pathlib import Path
 
+from shiftkit.data.metadata import heading
 from shiftkit.data.survey import Survey
 from shiftkit.recipe.plan import Plan
 from shiftkit.recipe.spec import Spec
 
-LIBRARIES = ("torch", "numpy", "pillow", "timm", "open-clip-torch")
+LIBRARIES = (
+    *("torch", "torchvision", "numpy", "pillow"),
+    *("timm", "open-clip-torch", "transformers", "diffusers"),
+)
 IMPORTED = re.compile(rb"^\s*(?:from|import) (\w+)", re.MULTILINE)
 # Code with no file may have changed since any other process ran it.
 THIS_PROCESS = uuid.uuid4().hex
@@ -40,9 +44,15 @@ def fingerprint(plan: Plan, survey: Survey) -> str:
         for listing in listings
         for image, label in zip(listing.images, listing.labels, strict=True)
     ]
+    columns = [heading(name) for name in recipe.data.maps]
+    extras = [
+        (record.cells, [_contents(record.file(each)) for each in columns if each in record.cells])
+        for listing in listings
+        for record in listing.records
+    ]
     domains = recipe.data.source + recipe.data.target + recipe.data.test
     specs = [*recipe.specs().values(), *(each for each in domains if isinstance(each, Spec))]
-    return digest(tables, images, files_named(tables), source_code(specs))
+    return digest(tables, images, extras, files_named(tables), source_code(specs))
 
 
 def files_named(tables: object) -> list[tuple[str, str | None]]:
