@@ -83,6 +83,8 @@ def test_new_plugins_are_tidy():
         ("lambda", "a word of Python"),
         ("shot", "an installed plugin"),
         ("demo", "an installed recipe"),
+        ("mmd", "an installed part"),
+        ("shiftkit-gmm", "an installed part"),
     ],
 )
 def test_a_name_that_would_do_harm_is_refused(name, message):

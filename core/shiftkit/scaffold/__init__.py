@@ -46,9 +46,9 @@ def new_plugin(name: str, *, kind: str = "loss", within: str | os.PathLike[str] 
         )
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise ShiftkitError(f"{folder} exists. Choose another name, or move it.")
-    _check_unused(name, module)
-
     part = re.sub(r"^shiftkit-(?=[a-z])", "", canonical(name))
+    _check_unused(name, module, part)
+
     base = kind.title().replace("_", "")
     stem = part.title().replace("-", "").removesuffix(base)
     shiftkit = metadata(BUNDLED)
@@ -73,8 +73,8 @@ def new_plugin(name: str, *, kind: str = "loss", within: str | os.PathLike[str] 
     return folder
 
 
-def _check_unused(name: str, module: str) -> None:
-    """Installing it must replace no package, and take no name from a plugin or recipe."""
+def _check_unused(name: str, module: str, part: str) -> None:
+    """Installing it must replace no package, and take no name from a plugin, recipe or part."""
     plugins = installed().plugins
     if canonical(name) != BUNDLED and any(each.origin == canonical(name) for each in plugins):
         return  # an earlier copy of this very plugin
@@ -84,6 +84,7 @@ def _check_unused(name: str, module: str) -> None:
         "an installed module": found is not None and found.origin is not None,
         "an installed plugin": any(name == each.name for each in plugins),
         "an installed recipe": any(name in each.recipes for each in plugins),
+        "named like an installed part": any(part in each.parts for each in plugins),
     }
     for what in (what for what, used in uses.items() if used):
         raise ShiftkitError(f"'{name}' is {what}. Choose another name, such as my-{name}.")
