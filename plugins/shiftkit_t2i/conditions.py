@@ -128,7 +128,8 @@ class Canny(Condition[CannySpec]):
 
 class SuppliedMap(Condition[SuppliedMapSpec]):
     def maps(self, batch: Batch, size: Size) -> Tensor:
-        found = self.among(batch)
+        extras = batch.extras.items()
+        found = [each for name, each in extras if each.ndim == 4 and self.spec.name in (name, None)]
         if len(found) != 1:
             raise ShiftkitError(
                 f"'supplied-map' needs one map with each image, and finds {len(found)}. Name its "
@@ -136,7 +137,3 @@ class SuppliedMap(Condition[SuppliedMapSpec]):
                 "no other transform. If data.maps has several, give this part the `name` of one."
             )
         return conform(found[0], self.spec.map_channels(), size)
-
-    def among(self, batch: Batch) -> list[Tensor]:
-        extras = batch.extras.items()
-        return [each for name, each in extras if each.ndim == 4 and self.spec.name in (name, None)]
