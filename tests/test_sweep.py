@@ -207,6 +207,22 @@ def test_selecting_on_the_reported_images_is_an_oracle_too(source):
     assert results.rows[-1].label.startswith("oracle")
 
 
+@pytest.mark.parametrize("keep_best", [0, 2])
+def test_validating_on_part_of_the_test_set_is_an_oracle(keep_best, source, target):
+    shutil.copytree(target, "part", ignore=shutil.ignore_patterns("*1*"))
+    changes = {"data.validation": "part", "stages.source": {"epochs": 1, "keep_best": keep_best}}
+    options = {"source": source, "test": target, "seeds": 1, "set": changes, "out": "out"}
+    vary = {"stages.source.batch_size": [16, 32]}
+    results = shiftkit.sweep("source-only-digits", vary=vary, **options)
+    marked = [bool(keep_best)] * 2 + [True]
+    assert [line["selection"] == "oracle" for line in read("out/table.csv")] == marked
+    assert [line["selection"] == "oracle" for line in read("out/runs.csv")] == marked[:2]
+    head, _, *rows = Path("out/table.md").read_text("utf-8").splitlines()[:5]
+    assert ["oracle" in row for row in rows] == marked
+    assert "source → target" in head
+    assert ("oracle" in (results.runs[0].folder / "report.html").read_text("utf-8")) == marked[0]
+
+
 def test_a_label_free_choice_needs_no_labels(sweep, target):
     Path("flat").mkdir()
     for path in target.rglob("*.png"):

@@ -58,8 +58,10 @@ def sweep(
     columns = make_pairs(
         domains, leave_one_out, [*pairs, *[(source, target)] * bool(source or target)]
     )
-    if changes.get("test") and len(columns) > 1:
-        raise ShiftkitError("--test would score every pair alike. Use --source and --target.")
+    if tests := changes.get("test"):
+        if len(columns) > 1:
+            raise ShiftkitError("--test would score every pair alike. Use --source and --target.")
+        columns = [columns[0].tested_on(tests)]
     folder = Path(out).expanduser().absolute()
     _check_free(folder)
 

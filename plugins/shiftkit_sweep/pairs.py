@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import permutations
 from pathlib import Path
 from typing import Any
@@ -25,6 +25,11 @@ class Pair:
     @property
     def title(self) -> str:
         return f"{self.source} → {self.target}".strip(" →")
+
+    def tested_on(self, tests: Paths) -> Pair:
+        """With no target, the test sets say what the column scores."""
+        names = short_names(_absolute(tests)).values()
+        return replace(self, target=self.target or " + ".join(names))
 
     def changes(self) -> dict[str, list[str] | None]:
         return {"source": list(self.sources) or None, "target": list(self.targets) or None}

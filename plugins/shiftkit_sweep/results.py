@@ -37,6 +37,7 @@ class Entry:
     setting: str
     by_seed: Mapping[int, float]
     failed: bool = False
+    oracle: bool = False
 
     @property
     def mean(self) -> float | None:
@@ -55,6 +56,16 @@ class Row:
     label: str
     selection: Selection | None
     entries: Mapping[Pair, Entry]
+
+    @property
+    def oracle(self) -> bool:
+        """Whether the scored labels chose anything: the setting, or a run's weights."""
+        return self.selection == "oracle" or any(each.oracle for each in self.entries.values())
+
+    @property
+    def title(self) -> str:
+        unsaid = self.oracle and self.selection != "oracle"
+        return f"{self.label} (oracle)".lstrip() if unsaid else self.label
 
     @property
     def overall(self) -> Entry:
@@ -111,7 +122,8 @@ def make_rows(runs: Sequence[Outcome], selections: Sequence[Selection]) -> Itera
 def _entry(runs: Sequence[Outcome]) -> Entry:
     scores = {run.seed: run.scores.score for run in runs if run.scores}
     by_seed = {seed: score for seed, score in scores.items() if score is not None}
-    return Entry(runs[0].setting, by_seed, any(run.error for run in runs))
+    oracle = any(run.scores and run.scores.oracle for run in runs)
+    return Entry(runs[0].setting, by_seed, any(run.error for run in runs), oracle)
 
 
 def _selected(

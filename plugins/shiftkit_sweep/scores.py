@@ -19,6 +19,8 @@ class Scores:
     # Whether the validation images are those that `score` is of.
     validation_leaks: bool
     caveats: tuple[str, ...]
+    # Whether the run itself chose its weights by the labels of a target or test set.
+    oracle: bool = False
 
     @classmethod
     def of(cls, metrics: Mapping[str, Any]) -> Scores:
@@ -27,13 +29,13 @@ class Scores:
             for kind in ("validation", "target", "test")
         )
         reported = tests or targets or validation
-        hidden = {each["digest"] for each in reported}
         return cls(
             score=_mean(reported, metrics["metric"]),
             validation=_mean(validation, metrics["metric"]),
             information=_mean(targets or tests, "information"),
-            validation_leaks=any(each["digest"] in hidden for each in validation),
+            validation_leaks=reported is validation or "validation_is_scored" in metrics,
             caveats=tuple(metrics.get("caveats", ())),
+            oracle="oracle" in metrics,
         )
 
     def by(self, selection: Selection) -> float | None:

@@ -27,11 +27,11 @@ class Sheet:
 
     def __init__(self, results: Results) -> None:
         pairs = list(results.rows[0].entries)
-        self.names = 2 if any(row.label for row in results.rows) else 1
+        self.names = 2 if any(row.title for row in results.rows) else 1
         titles = [pair.title or results.metric.replace("_", " ") for pair in pairs]
         self.head = ["recipe", "setting"][: self.names] + titles + ["mean"] * (len(pairs) > 1)
         self.body = [
-            [row.recipe, row.label][: self.names]
+            [row.recipe, row.title][: self.names]
             + [
                 _cell(entry, len(results.seeds))
                 for entry in [*row.entries.values(), *[row.overall] * (len(pairs) > 1)]
@@ -110,20 +110,32 @@ def table_csv(results: Results) -> str:
     head = ("recipe", "setting", "selection", "source", "target", "metric", "mean", "std", "seeds")
     lines = []
     for row in results.rows:
+        selection = "oracle" if row.oracle else row.selection
         entries = [(pair.source, pair.target, entry) for pair, entry in row.entries.items()]
         for source, target, entry in entries + [("", "mean", row.overall)] * (len(entries) > 1):
-            about = (row.recipe, entry.setting, row.selection, source, target, results.metric)
+            about = (row.recipe, entry.setting, selection, source, target, results.metric)
             lines.append((*about, entry.mean, entry.spread, len(entry.by_seed)))
     return _csv(head, lines)
 
 
 def runs_csv(results: Results) -> str:
     scores = ("score", "validation", "information")
-    head = ("recipe", "setting", "source", "target", "seed", *scores, "folder", "error")
+    head = (
+        "recipe",
+        "setting",
+        "source",
+        "target",
+        "seed",
+        *scores,
+        "selection",
+        "folder",
+        "error",
+    )
     lines = (
         (
             *(run.recipe, run.setting, run.pair.source, run.pair.target, run.seed),
             *(getattr(run.scores, name, None) for name in scores),
+            "oracle" if run.scores and run.scores.oracle else None,
             *(run.folder and run.folder.relative_to(results.folder).as_posix(), run.error),
         )
         for run in results.runs

@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import product
 from pathlib import PurePath
 
 import torch
@@ -85,6 +86,18 @@ class RunData:
                     running.update(values[place].numpy().tobytes())
             hashes.append(running.hexdigest()[:32])
         return hashes
+
+    def validates_on_scored(self) -> bool:
+        """Whether validation images and a target or test set are mostly the same, by their pixels.
+
+        A few copies are common in honest data, and choose nothing.
+        """
+
+        def pixels(*keys: str) -> list[set[bytes]]:
+            return [set(each.digests) for key in keys for each in self.domains[key].values()]
+
+        pairs = product(pixels("validation"), pixels("target", "test"))
+        return any(2 * len(a & b) > min(len(a), len(b)) for a, b in pairs)
 
     def visible(self, key: str, numbers: Sequence[int], classes: Sequence[str]) -> Pool:
         """Some domains pooled, as training sees them. This is where a target's labels stop."""

@@ -27,6 +27,7 @@ from shiftkit.runs.tensors import Snapshot
 
 # One episode, as each model has it.
 Episodes = Sequence[Episode]
+ORACLE = "The run's scores are oracle scores: keep_best chose its weights by the scored labels."
 
 
 class Training:
@@ -77,7 +78,13 @@ class Training:
             model.ranks = Ranks()
 
         metrics = {"metric": self.recipe.metric} | self.scoreboard.metrics()
-        if caveats := self.recipe.model.caveats():
+        caveats = self.recipe.model.caveats()
+        if self.data.validates_on_scored():
+            metrics["validation_is_scored"] = True
+            if any(stage.keep_best for stage in self.recipe.stages.values()):
+                metrics["oracle"] = True
+                caveats.append(ORACLE)
+        if caveats:
             metrics["caveats"] = caveats
         if decisions := self.journal.events("decision"):
             metrics["decisions"] = decisions
