@@ -143,3 +143,15 @@ def test_a_crash_at_any_point_of_replacing_a_run_by_itself_is_resumed(runs, thir
     for crash in crashes[::7]:
         assert in_place(crash, resume=True).digest() == digest
         assert shiftkit.load(f"{crash}/original").digest() == runs[0].digest()
+
+
+def test_a_site_of_few_images_is_not_crowded_out_by_a_large_one():
+    random = torch.Generator().manual_seed(0)
+
+    def site(count, top):
+        tints = top * (0.5 + 0.5 * torch.rand(count, 3, 1, 1, generator=random))
+        return tints * torch.rand(count, 3, 8, 8, generator=random)
+
+    router = SiteRouter([look(site(8, 0.6)), look(site(400, 1))])
+    assert (router(site(200, 0.6)) == 0).double().mean() > 0.9
+    assert (router(site(200, 1)) == 1).double().mean() > 0.9

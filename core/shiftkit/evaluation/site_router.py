@@ -10,6 +10,9 @@ TONES = 8
 SCALES = (1, 2, 4)
 RIDGE = 0.01
 MOST_ROWS = 4096
+# A site of few images covers less of its ground, so new ones score low. This power of how much
+# smaller it is makes up for part of that. More would take the larger sites' own images.
+LIFT = 0.25
 
 
 def look(images: Tensor) -> Tensor:
@@ -58,6 +61,7 @@ class SiteRouter(nn.Module):
         ridge = RIDGE * sizes[site] / sizes.max()
         inverse = torch.linalg.inv((-distances / width).exp() + ridge.diag())
         wanted = torch.eye(len(looks), dtype=torch.double)[site]
+        wanted = wanted * (sizes.max() / sizes) ** LIFT
         weights, scale = inverse @ wanted, spread * width.sqrt()
         kept = {"mean": mean, "scale": scale, "rows": (rows - mean) / scale, "weights": weights}
         for name, tensor in kept.items():
