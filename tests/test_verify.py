@@ -1,5 +1,6 @@
 """`verify`: its interval, its sample, its files, and its page."""
 
+import codecs
 import csv
 import json
 import re
@@ -239,6 +240,16 @@ def test_labels_as_people_save_them_give_the_same_verdict():
     lines = [f"{Path(path).name}\t{label}" for path, label in rows_of(fill(names=names))[:0:-1]]
     Path("short.txt").write_text("\n".join(lines), encoding="utf-8")
     assert verify("short.txt", **models).verdict == clean
+
+
+def test_the_list_goes_through_a_spreadsheet_that_expects_semicolons():
+    write_images(BETTER, name="é{}.png")
+    verify()
+    assert (OUT / "to-label.csv").read_bytes().startswith(codecs.BOM_UTF8)
+    clean = verify(fill(blank=1)).verdict
+    lines = [f"{path},;{label}" for path, label in rows_of("filled.csv")[1:]]
+    Path("saved.csv").write_text("\r\n".join(["path,label;", *lines]), encoding="utf-8-sig")
+    assert verify("saved.csv").verdict == clean
 
 
 def test_labels_for_every_image_give_the_exact_gain_in_one_call():

@@ -31,7 +31,9 @@ def read_labels(files: Sequence[Path], study: Study, folder: Folder) -> Counts:
     labels = np.full(len(study.disputed), BLANK)
     for file in files:
         for row, path, text in _rows(file, study, folder):
-            if (number := numbers.get(class_key(text))) is None:
+            # A spreadsheet that separates by semicolons has the whole line in its first column.
+            number = numbers.get(class_key(text), numbers.get(class_key(text.strip(";") or "?")))
+            if number is None:
                 raise ShiftkitError(
                     f"{file}: '{text}', the label of {path}, is not a class. "
                     f"{did_you_mean(text, study.classes)} For an image of no class, write "
@@ -88,7 +90,9 @@ def _key(path: str) -> str:
 
 
 def write_labels(file: Path, rows: Sequence[tuple[str, str]]) -> None:
-    with replacing(file) as draft, draft.open("w", encoding="utf-8", newline="") as stream:
+    # Without a byte-order mark, Excel garbles what is not ASCII, and then paths match nothing.
+    encoding = "utf-8" if all(cell.isascii() for row in rows for cell in row) else "utf-8-sig"
+    with replacing(file) as draft, draft.open("w", encoding=encoding, newline="") as stream:
         writer = csv.writer(stream, lineterminator="\n")
         writer.writerow(("path", "label"))
         writer.writerows((path, as_cell(label)) for path, label in rows)
