@@ -118,6 +118,14 @@ def test_a_reduced_decode_stays_close_to_the_full_one(orientation, resize, monke
     assert abs(read("photo.jpg", size) - full).mean() < 1
 
 
+def test_nearest_picks_from_the_whole_photo(monkeypatch):
+    scene(801, 601).save("photo.jpg")
+    size = Preprocessing((28, 28), interpolation="nearest")
+    full = read("photo.jpg", size)
+    monkeypatch.setattr(images, "CAMERA_PIXELS", 801 * 601)
+    assert (read("photo.jpg", size) == full).all()
+
+
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize(
     ("side", "reason"), [(14_200, "truncated"), (16_001, "256 million"), (60_000, "256 million")]

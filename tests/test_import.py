@@ -21,6 +21,7 @@ import shiftkit
 from own_models import (
     BRIEFLY,
     ORDER,
+    PIPELINE,
     PREPARED,
     TINY,
     TINY_FLAGS,
@@ -232,6 +233,21 @@ def test_expect_catches_wrong_preprocessing_and_class_order(network, photos):
         with pytest.raises(ShiftkitError, match=message):
             shiftkit.adapt("model.pt", photos, out="new", expect=expect, **TINY | changes | BRIEFLY)
     assert not Path("new").exists()
+
+
+def test_expect_is_not_failed_by_the_reduced_decoding_of_large_photos(network, photos, monkeypatch):
+    random, paths = np.random.default_rng(0), [f"{number}.jpg" for number in range(9)]
+    for path in paths:
+        Image.fromarray(random.integers(0, 256, (160, 200, 3), dtype=np.uint8)).save(path)
+    seen = torch.stack([PIPELINE(Image.open(path)) for path in paths])
+    torch.save(lively(network, seen).state_dict(), "model.pt")
+    wanted = answers(network, seen)
+    rows = zip(paths, *wanted.max(1), strict=True)
+    lines = [f"{path},{ORDER[label]},{top:.4f}" for path, top, label in rows]
+    Path("expected.csv").write_text("\n".join(["path,label,confidence", *lines]))
+    monkeypatch.setattr("shiftkit.data.images.CAMERA_PIXELS", 160 * 200)
+    found = shiftkit.predict("model.pt", paths, expect="expected.csv", **TINY).probabilities
+    assert (found - wanted).abs().max() > 0.05
 
 
 def test_adapting_a_checkpoint_makes_a_run_that_stands_alone(network, photos):

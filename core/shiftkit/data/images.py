@@ -56,12 +56,14 @@ def decode_into(
 ) -> dict[int, str]:
     """Fills pixels [N, H, W, C]. Returns why each unreadable image is so, by its position."""
     faults = {}
+    # A reduced decode averages pixels, where "nearest" picks one.
+    side = None if preprocessing.interpolation == "nearest" else max(preprocessing.stored_size)
 
     def job(positions: range) -> int:
         area = 0
         for position in positions:
             try:
-                image, frame = _open(images[position], max(preprocessing.stored_size))
+                image, frame = _open(images[position], side)
                 area = max(area, image.width * image.height)
                 image = _flatten(image, preprocessing.channels)
             except MemoryError:

@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import batched
 from pathlib import Path
 from typing import Self
 
@@ -13,6 +14,7 @@ import torch
 
 from shiftkit.data.classes import class_key, class_numbers
 from shiftkit.data.folders import is_image_name
+from shiftkit.data.images import read_images
 from shiftkit.data.lists import read_list
 from shiftkit.errors import ShiftkitError, refuse, some_of
 from shiftkit.runs.stored import Run
@@ -20,6 +22,7 @@ from shiftkit.runs.stored import Run
 CONFIDENCE_HEADINGS = ("confidence", "probability", "prob", "conf", "score")
 # Room for another JPEG decoder, half precision, and figures rounded to two places.
 MOST_FOR_ONE, MOST_ON_AVERAGE = 0.05, 0.01
+PHOTOS_AT_ONCE = 8
 
 
 @dataclass(frozen=True)
@@ -51,10 +54,7 @@ class Expected:
 
     def disagreement(self, model: Run) -> str | None:
         """How the model's answers differ from these by more than rounding, if they do."""
-        predictions = model.predict(self.paths, progress=False)
-        for path, reason in predictions.unreadable.items():
-            refuse("--expect", f"{path} cannot be read ({reason}). Remove its line.")
-        classes, probabilities = predictions.classes, predictions.probabilities
+        classes, probabilities = model.answers, self._probabilities(model)
         theirs = torch.tensor(self._numbers(classes))
         top, ours = probabilities.max(1)
         of_theirs = probabilities[torch.arange(len(theirs)), theirs]
@@ -83,6 +83,14 @@ class Expected:
     def agreement(self) -> str:
         what = "labels and confidences" if self.confidences else "labels"
         return f"It gives the {what} of {self.file} for all {len(self.paths)} images."
+
+    def _probabilities(self, model: Run) -> torch.Tensor:
+        """From photos decoded whole, as the user's pipeline decodes them."""
+        blocks = (
+            [image for path in paths for image, _ in read_images(path)]
+            for paths in batched(self.paths, PHOTOS_AT_ONCE, strict=False)
+        )
+        return torch.cat([model.predict(each, progress=False).probabilities for each in blocks])
 
     def _numbers(self, classes: Sequence[str]) -> list[int]:
         """The labels are names, or else all of them are the numbers of outputs."""

@@ -71,7 +71,8 @@ def require_expected(model: Run, expected: Expected, progress: Progress) -> None
     if problem := expected.disagreement(model):
         raise ShiftkitError(
             f"the model does not give the answers in {expected.file}: {problem}\n"
-            f"Its images were: {model.preprocessing.in_words()}"
+            f"Its images were turned upright by any EXIF tag, and then: "
+            f"{model.preprocessing.in_words()}"
         )
     progress.say(expected.agreement())
 
