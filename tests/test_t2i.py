@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import tomli_w
 import torch
 from diffusers import AutoencoderKL, StableDiffusionPipeline, UNet2DConditionModel
 from huggingface_hub.utils import filter_repo_objects
@@ -241,6 +242,26 @@ def test_a_stream_can_go_through_the_adapter(train, monkeypatch):
     changes["streams.rendered"] = {"from": "source", "through": "adapter"}
     train("t2i-sampler", set=changes)
     assert drawn == [16] * 4
+
+
+@pytest.mark.parametrize("stream", [{"draw": "rendered"}, {"from": "source", "through": "adapter"}])
+def test_a_foreign_recipe_takes_the_sampler_once_its_stages_come_first(stream, train, monkeypatch):
+    ours, theirs = (shiftkit.check(name).recipe.to_tables() for name in ("t2i-sampler", "dann"))
+    kept = ("denoiser", "condition", "adapter", *(["rendered"] if "draw" in stream else []))
+    theirs["parts"] |= {name: ours["parts"][name] for name in kept}
+    theirs["streams"] |= {"both": ours["streams"]["both"], "drawn": stream}
+    adapt = theirs["stages"]["adapt"]
+    adapt["losses"]["drawn"] = {"use": "cross-entropy", "on": "drawn"}
+    adapt["fit"] = ours["stages"]["adapt"]["fit"] if "draw" in stream else {}
+    generator = {name: ours["stages"][name] for name in ("denoiser", "adapter")}
+
+    Path("mix.toml").write_text(tomli_w.dumps(theirs | {"stages": {"adapt": adapt} | generator}))
+    with pytest.raises(ShiftkitError, match=r"before stages\.denoiser has trained it"):
+        shiftkit.check("mix.toml")
+    Path("mix.toml").write_text(tomli_w.dumps(theirs | {"stages": generator | {"adapt": adapt}}))
+    drawn = spy(monkeypatch, Adapter, "forward", lambda _, view: view.batch.domain)
+    train("mix.toml")
+    assert torch.cat(drawn).eq(0).all()
 
 
 def test_the_readmes_recipe_is_valid():

@@ -42,6 +42,28 @@ def check_wiring(recipe: Recipe, episodes: list[Episode], finished: Collection[s
         if not any(map(stage.runs_in, episodes)):  # it waits for a later episode
             StageCheck(recipe, name, episodes[-1], usage).check()
     usage.refuse_unused()
+    _check_samplers_train_first(recipe, episodes, finished)
+
+
+def _check_samplers_train_first(
+    recipe: Recipe, episodes: list[Episode], finished: Collection[str]
+) -> None:
+    """A stage that is added to an inherited recipe comes last, which is too late for a sampler."""
+    untrained = {name for name, part in recipe.parts.items() if part.kind == "sampler"}
+    untrained -= set(finished)
+    for episode in episodes:
+        stages = {name: stage for name, stage in recipe.stages.items() if stage.runs_in(episode)}
+        for name, stage in stages.items():
+            untrained -= stage.train.keys()
+            for late in (each for each in stages if untrained & stages[each].train.keys()):
+                _, used = wiring.reached(recipe, [name], predictor=False)
+                for part in sorted(untrained.intersection(used, stages[late].train)):
+                    refuse(
+                        f"stages.{name}",
+                        f"it uses '{part}' before stages.{late} has trained it. Put that stage "
+                        "first. Inherited stages come before new ones, so with `extends`, edit "
+                        "the output of `shiftkit recipes show --resolved` instead.",
+                    )
 
 
 def _check_model(recipe: Recipe) -> None:
