@@ -133,16 +133,16 @@ def test_runs_are_repeated_once_their_data_recipe_or_code_changes(
     shutil.copytree(target, "site")
     Path("my.toml").write_text('extends = "shot-digits"')
 
-    def stages():
+    def stages(*more):
         trained.clear()
         data = ["--pair", f"{source},site", "--seeds", "1", "--out", "out"]
-        code, out, err = cli("sweep", "my.toml", *data, *FLAGS, *own_loss)
+        code, out, err = cli("sweep", "my.toml", *data, *FLAGS, *own_loss, *more)
         assert code == 0, err
         assert "source → site" in out
         return trained
 
     assert stages() == ["source", "adapt"]
-    assert stages() == []
+    assert stages("--resume") == []
     shutil.copy(source / "bar" / "bar0.png", "site/bar/bar0.png")
     assert stages() == ["adapt"]
     Path("my.toml").write_text(f'extends = "shot-digits"\n{WEIGHT} = 2')

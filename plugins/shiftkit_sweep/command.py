@@ -63,6 +63,8 @@ def sweep(
             metavar="KEY=VALUE", help="For submitit, as in slurm_partition=gpu. Can be repeated."
         ),
     ] = None,
+    # An interrupted run says to repeat the command with it.
+    resume: Annotated[bool, Option("--resume", help="A sweep always carries on.")] = False,
 ) -> None:
     """Run recipes over domains, seeds and settings, and tabulate their scores."""
     results = api.sweep(
