@@ -1,7 +1,7 @@
 """T2I-Adapter on digits: whether images follow their conditions, and whether they teach a target.
 
 One run of `t2i-sampler` answers both. Its source is half of a set's training images, and its target
-the other half in another look. The test images give held-out conditions, the score, and a judge
+the other half inverted. The test images give held-out conditions, the score, and a judge
 that training never meets.
 """
 
@@ -27,22 +27,6 @@ ROWS = {
     "cubic": {},
     "uniform": {"stages.adapter.losses.denoise.timesteps": "uniform"},
 }
-
-
-def inverted(ink, random):
-    return 255 - ink
-
-
-def on_paper(ink, random):
-    """Dark ink of any strength, on grainy paper that is lit from one side."""
-    slope = random.uniform(-30, 30, (2, len(ink), 1, 1))
-    ramp = np.linspace(-1, 1, SIDE)
-    paper = random.uniform(180, 220, (len(ink), 1, 1)) + slope[0] * ramp + slope[1] * ramp[:, None]
-    darkness = random.uniform(0.8, 1, (len(ink), 1, 1)) * ink / 255
-    return (paper * (1 - darkness) + random.normal(0, 8, ink.shape)).clip(0, 255).astype(np.uint8)
-
-
-LOOKS = {"inverted": inverted, "paper": on_paper}
 
 
 def read(folder, random=None):
@@ -71,13 +55,13 @@ def f1(found, wanted):
 
 
 class Case:
-    def __init__(self, digits, look, folder):
+    def __init__(self, digits, folder):
         random = np.random.default_rng(0)
         (train, labels), (test, answers) = (read(digits / s, random) for s in ("train", "test"))
-        half, restyled, self.folder = len(train) // 2, look(test, random), folder
+        half, restyled, self.folder = len(train) // 2, 255 - test, folder
         self.sets = {
             "source": write(folder / "source", train[:half], labels[:half]),
-            "target": write(folder / "target", look(train[half:], random)),
+            "target": write(folder / "target", 255 - train[half:]),
             "test": write(folder / "test", restyled, answers),
         }
         self.edge_sets = {
@@ -135,29 +119,23 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="the folder that docs/results.md describes")
     parser.add_argument("--digits", choices=("mnist", "usps"), default="mnist")
-    parser.add_argument("--looks", nargs="+", choices=LOOKS, default=list(LOOKS))
     parser.add_argument("--rows", nargs="+", choices=ROWS, default=["cubic"])
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     parser.add_argument("--device", default="auto")
     parser.add_argument("--keep", type=Path, help="a new folder for the runs and their images")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        for look in arguments.looks:
-            case = Case(
-                arguments.data / "digits" / arguments.digits, LOOKS[look], Path(scratch, look)
-            )
-            for row in arguments.rows:
-                results = []
-                for seed in arguments.seeds:
-                    out = Path(arguments.keep or scratch, f"{look}-{row}-{seed}")
-                    results.append(case.measure(ROWS[row], seed, arguments.device, out))
-                    print(look, row, f"seed {seed}", json.dumps(results[-1]), flush=True)
-                for column in results[0]:
-                    values = [each[column] for each in results]
-                    spread = ", ".join(f"{value:.3g}" for value in values)
-                    print(
-                        look, row, column, f"{mean(values):.4g} ({spread})", sep=" | ", flush=True
-                    )
+        case = Case(arguments.data / "digits" / arguments.digits, Path(scratch))
+        for row in arguments.rows:
+            results = []
+            for seed in arguments.seeds:
+                out = Path(arguments.keep or scratch, f"{row}-{seed}")
+                results.append(case.measure(ROWS[row], seed, arguments.device, out))
+                print(row, f"seed {seed}", json.dumps(results[-1]), flush=True)
+            for column in results[0]:
+                values = [each[column] for each in results]
+                spread = ", ".join(f"{value:.3g}" for value in values)
+                print(row, column, f"{mean(values):.4g} ({spread})", sep=" | ", flush=True)
 
 
 if __name__ == "__main__":
