@@ -276,6 +276,19 @@ def test_values_are_split_at_their_own_commas():
     assert [change.shown for change in axis] == shown
 
 
+@pytest.mark.parametrize(
+    "vary",
+    [
+        {"parts.clusters.use": ["entropy-threshold"]},
+        {"parts.clusters": [{"use": "entropy-threshold"}]},
+        ["parts.clusters={ use = 'entropy-threshold' }"],
+    ],
+)
+def test_a_varied_part_keeps_the_options_that_were_set(vary, sweep):
+    (run,) = sweep(set={"parts.clusters.threshold": 0.123}, vary=vary).runs
+    assert "threshold = 0.123" in (run.folder / "recipe.toml").read_text("utf-8")
+
+
 def test_pythons_values_reach_the_recipe_as_they_are(source):
     values = {
         "description": 'a "b" \\ 🙂',

@@ -10,7 +10,7 @@ import shiftkit
 from shiftkit import ShiftkitError
 from shiftkit_sweep.jobs import Job
 from shiftkit_sweep.pairs import Pair
-from shiftkit_sweep.settings import Change, applies
+from shiftkit_sweep.settings import Change, applies, swaps_first
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,8 @@ class Grid:
             axes = [axis for axis in self.axes if axis[0].key not in skipped]
             for setting, pair in product(product(*axes), self.pairs):
                 shown = ", ".join(f"{change.key}={change.shown}" for change in setting)
-                yield self._planned(Cell(name, shown, pair), recipe, [*fixed, *setting])
+                made = swaps_first([*fixed, *setting])
+                yield self._planned(Cell(name, shown, pair), recipe, made)
 
     def _planned(self, cell: Cell, recipe: str, made: Sequence[Change]) -> Cell:
         changes = {**self.changes, **cell.pair.changes(), "set": [each.assignment for each in made]}

@@ -13,6 +13,8 @@ from shiftkit_sweep.pairs import listed
 # The stage, loss, part, stream or prompt that a key changes.
 NAMED = re.compile(r"stages\.[^.]+(\.losses\.[^.]+)?|(parts|streams|model\.prompts)\.[^.]+")
 TOKEN = re.compile(r"""(?<!\w)(?:"(?:\\.|[^"\\])*"|'[^']*')|.""", re.DOTALL)
+# An assignment that names a part: KEY.use=NAME, or KEY={ use = NAME }.
+SWAP = re.compile(r'[^=]*(\.use\s*=|=\s*\{.*\buse"?\s*=)')
 OWN_FLAGS = {"seed": "--seeds", "device": "--devices"}
 
 
@@ -85,6 +87,13 @@ def _assignments(text: str) -> list[str]:
     if not all(each.strip() for each in (key, *values)):
         raise ShiftkitError(f"--vary {text}: write KEY=A,B, as in stages.adapt.epochs=5,15.")
     return [f"{key}={value}" for value in values]
+
+
+def swaps_first(changes: Sequence[Change]) -> list[Change]:
+    """A part that is swapped in starts from its defaults, so its options must follow the swap."""
+    slots = {each.key.removesuffix(".use") for each in changes if SWAP.match(each.assignment)}
+    within = tuple(f"{slot}." for slot in slots)
+    return sorted(changes, key=lambda each: each.key.removesuffix(".use").startswith(within))
 
 
 def applies(key: str, own: Mapping[str, Any], every: Sequence[Mapping[str, Any]]) -> bool:
