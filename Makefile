@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
+# The tests' models are too small for threads, so each core takes tests of its own.
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist worksteal
 
 .PHONY: demo test test-all test-install lint format docs
 
@@ -8,10 +10,10 @@ demo: $(READY)
 	$(BIN)/shiftkit run demo
 
 test: $(READY)
-	$(BIN)/pytest
+	$(PYTEST)
 
 test-all: $(READY) test-install
-	$(BIN)/pytest -m ""
+	$(PYTEST) -m ""
 
 test-install: $(READY)
 	bash .ci/check-install

@@ -65,7 +65,7 @@ def test_a_new_plugin_passes_its_own_tests(kind, cli, develop):
 
 def test_new_plugins_are_tidy():
     for kind in scaffold.kinds():
-        scaffold.new_plugin(f"my-{kind}", kind=kind)
+        scaffold.new_plugin(f"tidy-{kind}", kind=kind)
     for command in (["check", "--select", "E,F,W"], ["format", "--check"]):
         subprocess.run([sys.executable, "-m", "ruff", *command, "--no-cache", "."], check=True)
 
