@@ -14,10 +14,12 @@ def made_fast(
     tables: files.Tables, written: Iterable[tuple[str, Any]]
 ) -> tuple[files.Tables, dict[str, Any]]:
     """Lays each stage's `fast` over it, sparing `written` keys. Also returns the keys it set."""
-    stages, settings = tables.get("stages"), {}
+    stages, settings = tables.get("stages"), dict[str, Any]()
     for name, stage in stages.items() if isinstance(stages, dict) else ():
         if isinstance(stage, dict) and isinstance(stage.get("fast"), dict):
             settings |= _leaves(f"stages.{name}", stage["fast"])
+            if "backbone" not in stage.get("train", ()):  # an inherited offer, with nothing to save
+                settings.pop(f"stages.{name}.freeze_share", None)
             tables = files.assign(tables, f"stages.{name}.fast", False)
     kept = {leaf for key, value in written for leaf in _leaves(key.replace(" ", ""), value)}
     settings = {key: value for key, value in settings.items() if key not in kept}
