@@ -116,6 +116,14 @@ def test_a_users_folder_does_not_become_the_runs(runs, target):
         shiftkit.adapt("run", target, site="b", out="run", overwrite=True, **SHORT)
 
 
+def test_replacing_a_run_does_not_follow_a_link_into_another(runs, target):
+    shutil.copytree(runs[0].folder, "run")
+    other = shutil.copytree(runs[1].folder / "original", Path("other").resolve())
+    Path("run/linked").symlink_to(other)
+    shiftkit.adapt("run", target, out="run", overwrite=True, **SHORT)
+    assert shiftkit.load(other).digest() == runs[0].digest()
+
+
 def test_a_crash_at_any_point_of_replacing_a_run_by_itself_is_resumed(runs, third, monkeypatch):
     def in_place(out, **changes):
         return shiftkit.adapt(out, third, site="c", out=out, **changes, **SHORT)

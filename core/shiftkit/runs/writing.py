@@ -63,11 +63,19 @@ def link(file: str | Path, destination: str | Path) -> None:
         shutil.copy2(file, destination)
 
 
+def _delete(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    else:
+        path.unlink()
+
+
 def _clear(path: Path) -> None:
     """Deletes a run's own files. The user's stay."""
     for marker in list(path.glob(f"*/{OWN_FOLDER}")):
-        for each in set(marker.parent.iterdir()) - {marker}:  # what a crash leaves stays marked
-            shutil.rmtree(each) if each.is_dir() and not each.is_symlink() else each.unlink()
-        shutil.rmtree(marker.parent)
+        if not marker.parent.is_symlink():
+            for each in set(marker.parent.iterdir()) - {marker}:  # what a crash leaves is marked
+                _delete(each)
+        _delete(marker.parent)
     for name in FILES:
         (path / name).unlink(missing_ok=True)
