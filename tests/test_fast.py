@@ -46,6 +46,12 @@ def test_fast_applies_what_a_stage_declares_and_set_still_wins():
     assert "stages.adapt.freeze_share=0.8" in plan.about_fast()
 
 
+def test_fast_leaves_out_an_inherited_shortcut_that_no_longer_fits():
+    plan = shiftkit.check("shot", fast=True, set={"stages.adapt.train.backbone": False})
+    assert not plan.recipe.stages["adapt"].freeze_share
+    assert plan.about_fast() == "--fast sets stages.adapt.bank=true"
+
+
 def test_a_fast_runs_own_recipe_keeps_its_changes():
     recipe = shiftkit.check("shot", set=FAST | {"stages.adapt.freeze_share": 0.5}).recipe
     Path("again.toml").write_text(recipe.to_toml())
@@ -69,7 +75,11 @@ def test_every_recipe_takes_fast_and_keeps_its_length():
     [
         ("conda", {"stages.adapt.freeze_share": 0.5}, "works on images"),
         ("dualprompt", {"stages.task.freeze_share": 0.5}, "frozen already"),
-        ("dualprompt", FAST | {"stages.task.train.backbone": 0.1}, "as the backbone trains"),
+        (
+            "dualprompt",
+            {"stages.task": {"cache_queries": True, "train": {"backbone": 0.1}}},
+            "as the backbone trains",
+        ),
         ("shot", {"stages.adapt.drop_tokens": 0.5}, "with prompts"),
         ("shot", FAST | {"stages.adapt.fast.bnak": True}, "bank"),
     ],

@@ -1,12 +1,12 @@
 """What `--fast` changes in a recipe, and which stages can take which shortcuts."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from shiftkit.errors import refuse
 from shiftkit.recipe import files, wiring
 from shiftkit.recipe.scenario import SET_IS_LABELLED
-from shiftkit.recipe.schema import Recipe
+from shiftkit.recipe.schema import Recipe, Stage
 from shiftkit.recipe.spec import Spec
 
 
@@ -18,8 +18,6 @@ def made_fast(
     for name, stage in stages.items() if isinstance(stages, dict) else ():
         if isinstance(stage, dict) and isinstance(stage.get("fast"), dict):
             settings |= _leaves(f"stages.{name}", stage["fast"])
-            if "backbone" not in stage.get("train", ()):  # an inherited offer, with nothing to save
-                settings.pop(f"stages.{name}.freeze_share", None)
             tables = files.assign(tables, f"stages.{name}.fast", False)
     kept = {leaf for key, value in written for leaf in _leaves(key.replace(" ", ""), value)}
     settings = {key: value for key, value in settings.items() if key not in kept}
@@ -34,16 +32,29 @@ def _leaves(place: str, value: object) -> dict[str, Any]:
     return {k: v for key, each in value.items() for k, v in _leaves(f"{place}.{key}", each).items()}
 
 
-def check_shortcuts(recipe: Recipe) -> None:
+def with_what_fits(recipe: Recipe, settings: dict[str, Any]) -> tuple[Recipe, dict[str, Any]]:
+    """Leaves out the shortcuts that `fast` set and that a changed recipe can no longer take.
+
+    One that the user set is refused instead.
+    """
+    stages, settings = dict(recipe.stages), dict(settings)
+    for name, key, obstacle in _obstacles(recipe):
+        if settings.pop(place := f"stages.{name}.{key}", None) is None:
+            refuse(place, f"{obstacle}. Set it to false.")
+        stages[name] = stages[name].model_copy(update={key: Stage.model_fields[key].default})
+    return recipe.model_copy(update={"stages": stages}), settings
+
+
+def _obstacles(recipe: Recipe) -> Iterator[tuple[str, str, str]]:
+    """Each stage and shortcut that cannot work together, and why."""
     for name, stage in recipe.stages.items():
-        place = f"stages.{name}"
         for key in (key for key in ("cache_queries", "drop_tokens") if getattr(stage, key)):
             if not recipe.model.image_prompts():
-                refuse(f"{place}.{key}", "it is for a model with prompts. Set it to false.")
-        if stage.cache_queries and "backbone" in {*stage.train, *stage.fit}:
-            refuse(f"{place}.cache_queries", "they change as the backbone trains. Set it to false.")
+                yield name, key, "it is for a model with prompts"
+            elif key == "cache_queries" and "backbone" in {*stage.train, *stage.fit}:
+                yield name, key, "they change as the backbone trains"
         if stage.freeze_share and (obstacle := _why_not_frozen(recipe, name)):
-            refuse(f"{place}.freeze_share", f"{obstacle}. Set it to false.")
+            yield name, "freeze_share", obstacle
 
 
 def _why_not_frozen(recipe: Recipe, stage_name: str) -> str | None:

@@ -4,7 +4,7 @@ import json
 import math
 import os
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from operator import attrgetter
 from typing import Any
 
@@ -14,7 +14,7 @@ from shiftkit.recipe import files
 from shiftkit.recipe.adapted import Adapted
 from shiftkit.recipe.checks import check_wiring
 from shiftkit.recipe.earlier import Earlier
-from shiftkit.recipe.fast import check_shortcuts, made_fast
+from shiftkit.recipe.fast import made_fast, with_what_fits
 from shiftkit.recipe.scenario import SCENARIOS, Episode
 from shiftkit.recipe.schema import Recipe
 from shiftkit.recipe.swaps import Swaps
@@ -157,15 +157,15 @@ def make_plan(
     tables, shortcuts = made_fast(tables, changes) if tables.get("fast") is True else (tables, {})
     parsed = swaps.rewired(tables)
     settled = earlier.settled(parsed) if earlier else parsed
-    plan = Plan(path.stem, settled, earlier, swaps.supplied, shortcuts)
+    plan = Plan(path.stem, settled, earlier, swaps.supplied)
     if parsed.site is not None and not plan.adapts_earlier:
         refuse("site", "only a model that is adapted has sites. Use `shiftkit adapt`.")
     if parsed.data.source_sample and parsed.site is None:
         refuse("--source", "its images only tell the source from a site. Add --site NAME.")
     _check_domains(plan.recipe)
     check_wiring(plan.recipe, plan.episodes(), plan.inherited() if plan.adapts_earlier else ())
-    check_shortcuts(plan.recipe)
-    return plan
+    fitting, shortcuts = with_what_fits(plan.recipe, shortcuts)
+    return replace(plan, recipe=fitting, shortcuts=shortcuts)
 
 
 def _check_domains(recipe: Recipe) -> None:
