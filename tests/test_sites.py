@@ -53,6 +53,12 @@ def test_the_same_name_refreshes_a_site_in_place_and_leaves_the_others(runs, tar
     assert before == pytest.approx(answers(runs[1], target).max(1).values.mean())
 
 
+def test_the_default_recipe_refreshes_a_site_from_another_number_of_images(runs, target, shots):
+    first = shiftkit.adapt(runs[0].folder, target, site="b")
+    again = shiftkit.adapt(first.folder, shots, site="b")
+    assert torch.equal(answers(again, target), answers(first, target))
+
+
 def test_a_model_from_elsewhere_serves_its_source_given_a_few_images(runs, source, target):
     shutil.copytree(runs[0].folder, "foreign")
     Path("foreign/looks.safetensors").unlink()

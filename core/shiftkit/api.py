@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypedDict, Unpack
 
 from shiftkit.data.survey import survey
-from shiftkit.discovery.catalog import Plugin, installed
+from shiftkit.discovery.catalog import installed
+from shiftkit.discovery.plugin import Plugin
 from shiftkit.errors import ShiftkitError
 from shiftkit.recipe.plan import SHORTHANDS, Assignments, Plan, make_plan
 from shiftkit.runs import fingerprint as fingerprints

@@ -117,7 +117,7 @@ class Model:
     def begin_episode(self, episode: Episode) -> None:
         self.memo.first_live_domain = 0 if self.finished else min(episode.domains, default=0)
         for name, part in self.parts.items():
-            if part.defines("begin_episode") and name not in self.finished:
+            if part.defines("begin_episode") and name not in self.finished - {"predictor"}:
                 reseed(self.recipe.seed, self.member, episode.number, name, "begin")
                 part.begin_episode(episode)
                 self.changed([name])

@@ -127,7 +127,7 @@ class Training:
 
     def _run_stage(self, name: str, episodes: Episodes, progress: Progress) -> None:
         for model, episode in zip(self.models, episodes, strict=True):
-            place = {"episode": episode.number, "stage": name, "member": model.member}
+            place: dict[str, Any] = {"episode": episode.number, "stage": name, "member": model.member}
             resumed = self.checkpoints.pending
             if resumed and resumed.facts["place"] != place:
                 continue
@@ -173,8 +173,10 @@ class Training:
         snapshot = Snapshot({"place": place, "seconds": time.perf_counter() - self.unscored_since})
         for model in self.models:
             snapshot.put(f"model {model.member}", model.state(model.parts.keys() - self.frozen))
-        for each in filter(None, (self.scoreboard, self.journal, stage)):
-            each.save(snapshot)
+        self.scoreboard.save(snapshot)
+        self.journal.save(snapshot)
+        if stage:
+            stage.save(snapshot)
         return snapshot
 
     def _resume(self, snapshot: Snapshot) -> None:

@@ -48,8 +48,9 @@ class Routed(nn.Module):
     def __init__(self, classifier: SiteClassifier) -> None:
         super().__init__()
         self.answers, self.router = classifier.answers, classifier.router
-        self.sites: Any = nn.ModuleList(map(Standalone, classifier.sites.values()))
-        self.members = [member for site in self.sites for member in site.members]
+        sites = [Standalone(each) for each in classifier.sites.values()]
+        self.sites = nn.ModuleList(sites)
+        self.members = [member for site in sites for member in site.members]
 
     def forward(self, images: Tensor) -> Tensor:
         answers = torch.stack([site(images) for site in self.sites], 1)
