@@ -56,7 +56,7 @@ def _command(function: Callable[..., None]) -> Any:
 
 def _plugins_commands(taken: set[str]) -> dict[str, Any]:
     """A command whose name is shiftkit's, or another plugin's too, is called `plugin:name`."""
-    every, commands = installed().plugins, {}
+    every, commands = installed().plugins, dict[str, Any]()
     counts = Counter([*taken, *(name for plugin in every for name in plugin.commands)])
     for plugin in every:
         try:

@@ -49,7 +49,7 @@ class HiddenStore:
 
     def put(self, positions: Tensor, copy: int, hidden: Tensor) -> None:
         if self.values is None:
-            self.order = sorted(range(hidden.ndim), key=lambda axis: -hidden.stride(axis))
+            self.order = sorted(range(hidden.ndim), key=lambda axis: -hidden.stride()[axis])
             shape = (len(self.rows) * self.copies, *hidden.permute(self.order).shape[1:])
             self.values = room_for(shape, hidden.dtype, hidden.device)
         places = (positions * self.copies + copy).to(self.values.device)

@@ -127,7 +127,11 @@ class Training:
 
     def _run_stage(self, name: str, episodes: Episodes, progress: Progress) -> None:
         for model, episode in zip(self.models, episodes, strict=True):
-            place: dict[str, Any] = {"episode": episode.number, "stage": name, "member": model.member}
+            place: dict[str, Any] = {
+                "episode": episode.number,
+                "stage": name,
+                "member": model.member,
+            }
             resumed = self.checkpoints.pending
             if resumed and resumed.facts["place"] != place:
                 continue

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import embedding_bag
+from torch.nn.grad import conv2d_input, conv2d_weight
 from torch.overrides import TorchFunctionMode
 
 type Matrix = tuple[tuple[float, ...], ...]
@@ -139,8 +140,8 @@ class Convolution(torch.autograd.Function):
         by_images, by_weight = context.needs_input_grad
         if torch.is_grad_enabled():  # a second derivative will follow
             return (
-                nn.grad.conv2d_input(images.shape, weight, slope, padding=1),
-                nn.grad.conv2d_weight(images, weight.shape, slope, padding=1),
+                conv2d_input(images.shape, weight, slope, padding=1),
+                conv2d_weight(images, weight.shape, slope, padding=1),
             )
         to_images, to_kernels = [], None
         for chunk, sloped in zip(_in_chunks(images), _in_chunks(slope), strict=True):

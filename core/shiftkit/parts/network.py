@@ -115,9 +115,9 @@ class Network[S: NetworkSpec](Backbone[S]):
             return reached.args[0].flatten(1)
         return scores.clamp_min(1e-30).log() if self.cut.gives_probabilities else scores
 
-    def load_state_dict(self, state: Mapping[str, Any], *rest: Any, **options: Any) -> Any:
+    def load_state_dict(self, state_dict: Mapping[str, Any], *rest: Any, **options: Any) -> Any:
         try:
-            return super().load_state_dict(with_versions(state, self), *rest, **options)
+            return super().load_state_dict(with_versions(state_dict, self), *rest, **options)
         except RuntimeError as error:
             if self.borrows:
                 reason = str(error).splitlines()[1].strip()[:200]
