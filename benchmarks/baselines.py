@@ -13,7 +13,7 @@ PLAIN_TARGET = {"streams.target.through": False, "stages.adapt.epochs": 10}
 
 ROWS = {
     "no-alignment": row("coral", WITH_SOURCE | NO_ALIGNMENT),
-    **{name: row(name, WITH_SOURCE) for name in ("dann", "coral", "mcc")},
+    **{name: row(name, WITH_SOURCE) for name in ("dann", "coral", "mcc", "dann-mcc")},
     **{name: row(name, SOURCE_STAGE) for name in ("source-only", "adabn", "tent")},
     "aad": row("aad", SOURCE_STAGE | PLAIN_TARGET | {"stages.adapt.train": RATES}),
     "shot": row("shot", SOURCE_STAGE | PLAIN_TARGET | {"stages.adapt.train.backbone": 1e-2}),

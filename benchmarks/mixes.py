@@ -89,11 +89,11 @@ def digits(source, target, images, full=False):
     )
 
 
-def cifar(classes, images, full=False):
-    """Tasks of five classes with 50 images each, or in full, of ten with all of theirs."""
+def cifar(classes, images, full=False, each=50):
+    """Tasks of five classes with `each` images of each, or in full, of ten with all of theirs."""
     count = classes.stop - classes.start
     tasks = SMALL_VIT | {
-        "source": images("cifar100/train", None if full else 50 * count, classes),
+        "source": images("cifar100/train", None if full else each * count, classes),
         "test": images("cifar100/test", None, classes),
         "image_size": 224 if full else 64,
         "set": {"data": {"tasks": count // (10 if full else 5), "holdout": 0, "crop": 1}},
@@ -142,6 +142,7 @@ REPORTED = {
     "office-in-turn": partial(office, LDAUCID_ON_CLIP, ("dslr", "amazon", "webcam")),
     "usps-mnist": partial(digits, "usps", "mnist"),
     "cifar": partial(cifar, slice(20, 50)),
+    "cifar-more": partial(cifar, slice(50, 80), each=100),
     "pacs-in-turn": partial(sites, PACS),
 }
 FOR_A_GPU = {f"{name}-full": partial(case, full=True) for name, case in REPORTED.items()}
