@@ -5,8 +5,11 @@ import pytest
 import shiftkit
 from shiftkit.cli import main
 from shiftkit.discovery.catalog import installed
+from shiftkit.engine.device import limit_hub_timeout
 from support import QUICK, small_backbone, write_domain
 from tiny_diffusion import small_diffusion
+
+limit_hub_timeout()  # some tests load a library's model by themselves
 
 
 @pytest.fixture(autouse=True)

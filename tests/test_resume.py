@@ -20,7 +20,10 @@ from shiftkit.engine.loop import StageRun
 from shiftkit.runs import tensors
 from support import CLASSES, QUICK, events, identical, spy, weights
 
-PAPERS = ("shot", "ape", "conda", "ebtsa", "ldaucid", "dualprompt", "s-iprompts", "dapl")
+PAPERS = (
+    *("shot", "ape", "conda", "ebtsa", "ldaucid"),
+    *("dualprompt", "s-iprompts", "dapl", "t2i-adapter"),
+)
 OTHERS = sorted(name for name in shiftkit.recipes() if name not in PAPERS)
 
 

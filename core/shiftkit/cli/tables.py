@@ -55,7 +55,7 @@ def show_outcome(metrics: Mapping[str, Any]) -> None:
             for key in dict.fromkeys([chosen, *MEASURES])
             if key in after
         ]
-        if "unrefined" in after:
+        if any(each.get("unrefined", each).get(chosen) != each.get(chosen) for each in columns):
             plain = (_percent(each["unrefined"][chosen]) for each in columns)
             rows.append([f"  {MEASURES[chosen]}, unrefined", *plain])
         if "before" in moments:

@@ -8,10 +8,12 @@ from contextlib import contextmanager
 from functools import cache
 
 import torch
+from huggingface_hub import constants as hub
 
 from shiftkit.errors import ShiftkitError
 
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
+SECONDS_IN_A_DAY = 24 * 60 * 60
 
 
 def choose_device(name: str) -> torch.device:
@@ -39,6 +41,7 @@ def choose_precision(name: str, device: torch.device) -> str:
 def tuned_and_repeatable(device: torch.device) -> Iterator[None]:
     """Inside, a seed fixes the result. Afterwards, the caller's random state is as it was."""
     _tune_allocator()
+    limit_hub_timeout()
     gpus = range(torch.cuda.device_count()) if device.type == "cuda" else []
     cudnn = torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False)
     # A caller's inference mode would break training, and predictors that take gradients.
@@ -57,6 +60,11 @@ def memory_advice(setting: str) -> Iterator[None]:
         if not (on_cpu or isinstance(error, MemoryError | torch.OutOfMemoryError)):
             raise
         raise ShiftkitError(f"there is not enough memory. Lower {setting}.") from error
+
+
+def limit_hub_timeout() -> None:
+    """A timeout of years, which some set to mean none, overflows as the hub's client connects."""
+    hub.HF_HUB_ETAG_TIMEOUT = min(hub.HF_HUB_ETAG_TIMEOUT, SECONDS_IN_A_DAY)
 
 
 @cache
