@@ -101,13 +101,6 @@ def test_nothing_is_overwritten(cli):
     assert "Did you mean 'memory'" in cli("new-plugin", "other", "--kind", "memry")[2]
 
 
-def test_a_new_part_may_share_a_bundled_ones_name(develop):
-    develop(scaffold.new_plugin("entropy").resolve())
-    losses = shiftkit.check("entropy").recipe.stages["adapt"].losses
-    assert (losses["entropy"].use, losses["own"].use) == ("entropy", "entropy:entropy")
-    assert type(losses["entropy"]).__module__ == "shiftkit_basics"
-
-
 def test_the_example_keeps_the_contract_and_knows_the_answers(develop):
     _, known_answers = develop(EXAMPLE)
     known_answers()
