@@ -9,6 +9,7 @@ from shiftkit.data.survey import survey
 from shiftkit.discovery.catalog import installed
 from shiftkit.discovery.plugin import Plugin
 from shiftkit.errors import ShiftkitError
+from shiftkit.progress import Progress
 from shiftkit.recipe.plan import SHORTHANDS, Assignments, Plan, make_plan
 from shiftkit.runs import fingerprint as fingerprints
 from shiftkit.runs.folder import RunFolder
@@ -81,12 +82,12 @@ def run(
     found = survey(plan)
 
     from shiftkit.engine.runner import Destination, execute
-    from shiftkit.progress import Progress
 
+    shown = Progress(progress)
     if about_fast := plan.about_fast():
-        Progress(progress).say(about_fast)
+        shown.say(about_fast)
     to = Destination(folder, overwrite, resume, Path(shared).expanduser() if shared else None)
-    return execute(plan, found, to, installed(), Progress(progress))
+    return execute(plan, found, to, installed(), shown)
 
 
 def fingerprint(recipe: PathLike, **changes: Unpack[Changes]) -> str:

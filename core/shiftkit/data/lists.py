@@ -54,7 +54,7 @@ def read_list(path: str, root: str | None = None) -> list[tuple[str, str | None]
         if line == first or FILE_NAME.fullmatch("".join(row[path_column : path_column + 1])):
             break
         header = body.pop(line)
-        if len(header) > 1 and not set(_headings(header)).isdisjoint(LABEL_HEADINGS):
+        if len(header) > 1 and not set(plain_headings(header)).isdisjoint(LABEL_HEADINGS):
             break
     label_column = _label_column(header, list(body.values()), path_column, path)
 
@@ -106,13 +106,13 @@ def _split(text: str, root: str) -> list[Row]:
     return rows(text, max((",", ";", "\t", None), key=evidence))
 
 
-def _headings(header: Row) -> list[str]:
+def plain_headings(header: Row) -> list[str]:
     return [re.sub(r"[\W_]", "", cell).lower() for cell in header]
 
 
 def _label_column(header: Row, body: list[Row], path_column: int, path: str) -> int:
     """The number of the column of labels, or -1 if there is none."""
-    headings = _headings(header)
+    headings = plain_headings(header)
     filled = sorted({i for row in body for i, cell in enumerate(row) if cell} - {path_column})
     # A row that leaves a column without a heading is a title, or the row below has a stray comma.
     if len(header) > max([path_column, *filled]):

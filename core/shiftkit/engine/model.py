@@ -67,9 +67,9 @@ class Model:
         self.dropped_tokens = 0.0
         self._winograd = False
         self.has_routes = any(spec.per_domain() for spec in recipe.model.specs().values())
-        self._classifier = with_parts_read(recipe, recipe.model.specs())
+        self.classifier_parts = with_parts_read(recipe, recipe.model.specs())
         self._built_as: dict[str, dict[str, torch.Size]] = {}
-        self._build(self._classifier if classifier_only else recipe.specs(), restored)
+        self._build(self.classifier_parts if classifier_only else recipe.specs(), restored)
 
     def _build(self, names: Collection[str], restored: Collection[str]) -> None:
         recipe, specs = self.recipe, self.recipe.specs()
@@ -95,7 +95,9 @@ class Model:
         self._winograd = "backbone" in self.parts and winograd.suits(self.parts["backbone"])
         self.router = self.parts.get("router")
         self.neck = self.parts.get("neck", nn.Identity())
-        self.batch_norms = with_running_statistics(self.parts[name] for name in self._classifier)
+        self.batch_norms = with_running_statistics(
+            self.parts[name] for name in self.classifier_parts
+        )
         self.set_training(())
 
     def add_classes(self, classes: tuple[str, ...]) -> None:

@@ -27,8 +27,7 @@ from shiftkit.errors import refuse, some_of
 from shiftkit.evaluation.classifier import Classifier
 from shiftkit.progress import Progress
 from shiftkit.recipe.plan import Plan
-from shiftkit.recipe.schema import Recipe
-from shiftkit.runs.folder import ORIGINAL, RunFolder, replacing, write_json
+from shiftkit.runs.folder import ORIGINAL, RunFolder, write_json
 from shiftkit.runs.journal import Journal
 from shiftkit.runs.outputs import write_outputs
 from shiftkit.runs.sites import Sites, gather_sites
@@ -113,7 +112,7 @@ def _train_into(
             journal = Journal(folder, catalog)
             if not folder.is_finished():
                 write_json(folder.manifest, manifest)
-                _write_recipe(folder, plan.recipe)
+                folder.write_recipe(plan.recipe.to_toml())
                 checkpoints = Checkpoints(folder.checkpoint, to.resume, ranks, progress)
                 signals.enter_context(checkpoints.holding_signals())
                 journal.resume(checkpoints.pending)
@@ -130,14 +129,10 @@ def _train_into(
                 write_outputs(folder, classifier.models)
                 sites.write(folder)
                 if sites.original and sites.original.path == Path(plan.recipe.earlier or ""):
-                    _write_recipe(folder, plan.recipe.model_copy(update={"earlier": ORIGINAL}))
+                    kept = plan.recipe.model_copy(update={"earlier": ORIGINAL})
+                    folder.write_recipe(kept.to_toml())
                 save(folder, manifest, classifier.models, metrics)
         journal.finish(to.folder)
-
-
-def _write_recipe(folder: RunFolder, recipe: Recipe) -> None:
-    with replacing(folder.recipe) as draft:
-        draft.write_text(recipe.to_toml(), encoding="utf-8")
 
 
 def _train_alongside(

@@ -11,7 +11,6 @@ from shiftkit.data.pool import Pool
 from shiftkit.engine.model import Model
 from shiftkit.engine.rows import Rows
 from shiftkit.progress import Advance
-from shiftkit.recipe.wiring import with_parts_read
 from shiftkit.seeds import reseed
 
 
@@ -32,7 +31,7 @@ class Classifier:
         """A hash of its weights, answers and preprocessing."""
         digest = hashlib.sha256(repr((self.answers, self.preprocessing)).encode())
         for model in self.models:
-            for name in sorted(with_parts_read(model.recipe, model.recipe.model.specs())):
+            for name in sorted(model.classifier_parts):
                 for _, tensor in sorted(model.parts[name].state_dict().items()):
                     digest.update(tensor.cpu().contiguous().view(-1).view(torch.uint8).numpy())
         return digest.hexdigest()

@@ -10,7 +10,6 @@ from shiftkit.engine.model import Model
 from shiftkit.engine.view import View
 from shiftkit.evaluation.classifier import Classifier
 from shiftkit.evaluation.sites import SiteClassifier
-from shiftkit.recipe.wiring import with_parts_read
 
 
 class Standalone(nn.Module):
@@ -63,8 +62,7 @@ class Member(nn.Module):
 
     def __init__(self, model: Model) -> None:
         super().__init__()
-        names = with_parts_read(model.recipe, model.recipe.model.specs())
-        self.parts = nn.ModuleDict({name: model.parts[name] for name in names})
+        self.parts = nn.ModuleDict({name: model.parts[name] for name in model.classifier_parts})
         self._model = model
 
     def forward(self, images: Tensor) -> Tensor:

@@ -2,7 +2,6 @@
 
 import csv
 import os
-import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,7 +14,7 @@ import torch
 from shiftkit.data.classes import class_key, class_numbers
 from shiftkit.data.folders import is_image_name
 from shiftkit.data.images import read_images
-from shiftkit.data.lists import read_list
+from shiftkit.data.lists import plain_headings, read_list
 from shiftkit.errors import ShiftkitError, refuse, some_of
 from shiftkit.runs.stored import Run
 
@@ -110,7 +109,7 @@ def _confidences(file: str, labelled: Sequence[bool]) -> list[float] | None:
     lines = Path(file).read_text(encoding="utf-8-sig").strip().splitlines()
     delimiter = max(",;\t", key=lines[0].count)
     header, *rows = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
-    headings = [re.sub(r"[\W_]", "", cell).lower() for cell in header]
+    headings = plain_headings(header)
     column = next((headings.index(each) for each in CONFIDENCE_HEADINGS if each in headings), None)
     if column is None:
         return None

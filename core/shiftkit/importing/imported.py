@@ -53,7 +53,7 @@ class Imported(Run):
         with writing(folder, overwrite, resume=False) as draft:
             draft.path.mkdir(exist_ok=True)
             draft.log.touch()
-            draft.recipe.write_text(self._recipe.to_toml(), encoding="utf-8")
+            draft.write_recipe(self._recipe.to_toml())
             save(draft, manifest, self._classifier.models, self.metrics)
 
 

@@ -73,10 +73,7 @@ def source_code(specs: Iterable[Spec]) -> str:
 
 
 def _modules_of(spec: Spec) -> tuple[str, str]:
-    made = spec.implementation
-    return type(spec).__module__, made.partition(":")[0] if isinstance(
-        made, str
-    ) else made.__module__
+    return type(spec).__module__, spec.implementation.partition(":")[0]
 
 
 def _package(name: str) -> tuple[str, set[str]]:

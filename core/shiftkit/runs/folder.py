@@ -104,6 +104,10 @@ class RunFolder:
     def holds(self, other: RunFolder) -> bool:
         return other.path.resolve().is_relative_to(self.path.resolve())
 
+    def write_recipe(self, text: str) -> None:
+        with replacing(self.recipe) as draft:
+            draft.write_text(text, encoding="utf-8")
+
     def is_finished(self) -> bool:
         return "sha256" in (self.find_manifest() or ())
 
